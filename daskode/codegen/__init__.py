@@ -1,0 +1,1 @@
+"""IR becomes text: LLVM vectors for the CPU, and dialects of C for other devices."""

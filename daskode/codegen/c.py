@@ -1,0 +1,199 @@
+"""Render a kernel in a dialect of C, in which each lane is a thread.
+
+The entry point ``solve`` takes the kernel's buffers, then ``memory`` for the kept locals and the
+number of lanes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir import BOOL, F32, F64, I8, I32, I64, Kernel, Local, Statement, Value
+from ..ir.schedule import Step, fuse, procedure, schedule
+
+ENTRY_POINT = "solve"
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^",
+    "shl": "<<", "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one vendor spells what C lacks.
+
+    Attributes
+    ----------
+    preamble
+        Text to start with.
+    kernel, function
+        What precedes the name of the entry point, and of a function that is not inlined.
+    pointer
+        A buffer's type, with ``{}`` for that of its elements.
+    lane
+        The thread's index in the launch.
+    claim
+        Atomically increments the int at ``{}``, giving its old value.
+    bitcasts
+        For each target type, how to read the bits of ``{}`` as that.
+    int64
+        The name of a 64-bit integer.
+    float_suffix
+        What turns a math function's name into that of its float32 version.
+    """
+
+    preamble: str
+    kernel: str
+    function: str
+    pointer: str
+    lane: str
+    claim: str
+    bitcasts: dict[str, str]
+    int64: str
+    float_suffix: str
+
+
+def render(kernel: Kernel, dialect: Dialect) -> tuple[str, int]:
+    """The source text, and the bytes of zeroed memory that each lane needs."""
+    writer = _Writer(kernel, dialect)
+    real = writer.types[kernel.real]
+    for digest, function in kernel.functions.items():
+        args = [f"const {real}* arg{i}" for i in range(len(function.sizes))]
+        signature = ", ".join([*writer.parameters(kernel.inputs), *args, f"{real}* results"])
+        body = schedule(procedure(function, kernel.real), [fuse])
+        writer.nested(f"{dialect.function} f{digest[:16]}({signature})", body)
+    memory = writer.entry_point()
+    return "\n".join([dialect.preamble, *writer.lines, ""]), memory
+
+
+class _Writer:
+    def __init__(self, kernel: Kernel, dialect: Dialect):
+        self.kernel, self.dialect = kernel, dialect
+        self.types = {BOOL: "bool", I8: "signed char", I32: "int", I64: dialect.int64}
+        self.types |= {F32: "float", F64: "double"}
+        self.lines: list[str] = []
+        self.names: dict[Value, str] = {}
+        self.indent = ""
+
+    def line(self, text: str) -> None:
+        self.lines.append(self.indent + text)
+
+    def nested(self, head: str, steps: Sequence[Step | str]) -> None:
+        self.line(head + " {")
+        self.indent += "  "
+        for step in steps:
+            if isinstance(step, str):
+                self.line(step)
+            elif isinstance(step, Statement):
+                self.statement(step, [self.names[arg] for arg in step.args])
+            elif step.op == "const":
+                self.names[step] = self.literal(step.attr, step.type)
+            else:
+                self.define(step, self.expression(step, [self.names[arg] for arg in step.args]))
+        self.indent = self.indent[:-2]
+        self.line("}")
+
+    def define(self, value: Value | None, text: str) -> None:
+        assert value is not None
+        self.names[value] = f"v{len(self.lines)}"
+        self.line(f"const {self.types[value.type]} {self.names[value]} = {text};")
+
+    def literal(self, number: float, type: str) -> str:
+        if type not in (F32, F64):
+            return f"(({self.types[type]}){int(number)})"
+        if math.isfinite(number):
+            return f"({number!r}{'f' * (type == F32)})"
+        integer = I32 if type == F32 else I64
+        bits = np.array(number, type).view(integer).item()
+        return self.dialect.bitcasts[type].format(self.literal(bits, integer))
+
+    def expression(self, value: Value, args: list[str]) -> str:
+        op, type = value.op, self.types[value.type]
+        if op == "param":
+            return "arg{}[{}]".format(*value.attr)
+        if op == "load":
+            return f"{value.attr}[{args[0]}]"
+        if op == "cast":
+            return f"({type}){args[0]}"
+        if op == "bitcast":
+            return self.dialect.bitcasts[value.type].format(args[0])
+        return self.operation(op, value.type, args)
+
+    def operation(self, op: str, type: str, args: list[str]) -> str:
+        if op in _INFIX:
+            return f" {_INFIX[op]} ".join(args)
+        if op in ("min", "max"):
+            return f"{args[0]} {'<' if op == 'min' else '>'} {args[1]} ? {args[0]} : {args[1]}"
+        if op == "select":
+            return "{} ? {} : {}".format(*args)
+        if op in ("neg", "not"):
+            return ("-" if op == "neg" else "!" if type == BOOL else "~") + args[0]
+        if op == "shr":
+            return f"(unsigned {self.types[type]}){args[0]} >> {args[1]}"
+        name = ("fabs" if op == "abs" else op) + self.dialect.float_suffix * (type == F32)
+        return f"{name}({', '.join(args)})"
+
+    def statement(self, statement: Statement, args: list[str]) -> None:
+        op, target = statement.op, statement.target
+        if op == "read":
+            self.define(statement.result, target.name + "".join(f"[{i}]" for i in args))
+        elif op == "write":
+            self.line(f"{target.name}{''.join(f'[{i}]' for i in args[1:])} = {args[0]};")
+        elif op == "fold":
+            total = self.operation(statement.option, target.type, [target.name, args[0]])
+            self.line(f"{target.name} = {total};")
+        elif op == "store":
+            self.line(f"{target}[{args[1]}] = {args[0]};")
+        elif op == "return":
+            self.line(f"results[{target}] = {args[0]};")
+        elif op == "claim":
+            self.define(statement.result, self.dialect.claim.format(target))
+        elif op == "idle":
+            self.define(statement.result, "0")
+        elif op == "call":
+            arrays = [*self.kernel.inputs, *(array.name for array in statement.option)]
+            self.line(f"f{target.digest[:16]}({', '.join(arrays)});")
+        elif op == "exit_unless":
+            self.line(f"if (!{args[0]}) break;")
+        elif op == "each":
+            assert statement.result is not None
+            i = self.names[statement.result] = f"i{len(self.lines)}"
+            self.nested(f"for (int {i} = 0; {i} < {target}; {i}++)", statement.body)
+        else:
+            self.nested(f"if ({args[0]})" if op == "when" else "for (;;)", statement.body)
+
+    def parameters(self, buffers: dict[str, str]) -> list[str]:
+        return [
+            self.dialect.pointer.format("const " * (name in self.kernel.inputs) + self.types[type])
+            + f" {name}"
+            for name, type in buffers.items()
+        ]
+
+    def entry_point(self) -> int:
+        start = [f"const {self.dialect.int64} lane = {self.dialect.lane};"]
+        end, memory = [], 0
+        for local in sorted(self.kernel.locals, key=lambda local: -np.dtype(local.type).itemsize):
+            shape = " = 0" if local.size is None else f"[{max(local.size, 1)}]"
+            start.append(f"{self.types[local.type]} {local.name}{shape};")
+            if local.kept:
+                start.append(self.transfer(local, memory, "{here} = {there};"))
+                end.append(self.transfer(local, memory, "{there} = {here};"))
+                memory += (local.size or 1) * np.dtype(local.type).itemsize
+        rest = [self.dialect.pointer.format("char") + " memory", f"{self.dialect.int64} lanes"]
+        signature = ", ".join([*self.parameters(self.kernel.buffers), *rest])
+        steps = [*start, *schedule(self.kernel.body, [fuse]), *end]
+        self.nested(f"{self.dialect.kernel} {ENTRY_POINT}({signature})", steps)
+        return memory
+
+    def transfer(self, local: Local, offset: int, assignment: str) -> str:
+        """Copy a kept local from or to memory, where neighbouring lanes lie side by side."""
+        pointer = self.dialect.pointer.format(self.types[I8 if local.type == BOOL else local.type])
+        home = f"(({pointer})(memory + {offset} * lanes))"
+        if local.size is None:
+            return assignment.format(here=local.name, there=f"{home}[lane]")
+        copy = assignment.format(here=f"{local.name}[i]", there=f"{home}[i * lanes + lane]")
+        return f"for (int i = 0; i < {local.size}; i++) {copy}"

@@ -1,0 +1,1 @@
+"""Devices, the kernel cache, and the run of one batch of members."""

@@ -1,0 +1,41 @@
+"""Run a pure function over columns of numbers, without the solver."""
+
+import ctypes
+
+import numpy as np
+
+from daskode import ir
+from daskode.codegen import llvm
+from daskode.runtime import jit
+
+
+def map_kernel(build, n_args, count, real):
+    """A kernel that stores ``build(*args)`` for each of ``count`` columns."""
+    kernel = ir.Kernel(real, {"args": real, "tables": real}, {"results": real, "counter": ir.I32})
+    with kernel.loop():
+        column = kernel.claim("counter").cast(ir.I64)
+        kernel.exit_unless(column < count)
+        column = ir.minimum(column, count - 1)
+        args = [ir.load("args", real, column + i * count) for i in range(n_args)]
+        results = build(*args)
+        for i, result in enumerate(results):
+            kernel.store("results", column + i * count, result)
+    return kernel, len(results)
+
+
+def run_on_cpu(kernel, buffers, lanes=8):
+    text, size = llvm.render(kernel, lanes)
+    code = jit.Code(jit.compile_text(text))
+    memory = np.zeros(size + llvm.ALIGNMENT, np.uint8)
+    pointers = (ctypes.c_void_p * len(buffers))(*[buffers[n].ctypes.data for n in kernel.buffers])
+    code.call(pointers, memory.ctypes.data + -memory.ctypes.data % llvm.ALIGNMENT, None)
+
+
+def evaluate(build, args, real, run=run_on_cpu, tables=(0,)):
+    """Rows of results for rows of arguments."""
+    args = np.array(args, real)
+    kernel, n_results = map_kernel(build, *args.shape, real)
+    results = np.zeros((n_results, args.shape[1]), real)
+    buffers = {"args": args.ravel(), "tables": np.array(tables, real), "results": results.ravel()}
+    run(kernel, buffers | {"counter": np.zeros(1, np.int32)})
+    return results
