@@ -1,0 +1,79 @@
+"""A model as text, one formula a derivative, from which each peer makes its own input."""
+
+import functools
+
+import numpy as np
+
+
+def _binary(symbol):
+    def forward(a, b):
+        if isinstance(b, np.ndarray):
+            return NotImplemented
+        return Formula(f"({a} {symbol} {_text(b)})")
+
+    def reflected(b, a):
+        if a == 0 and symbol in "+-":
+            return b if symbol == "+" else -b
+        return Formula(f"({_text(a)} {symbol} {b})")
+
+    return forward, reflected
+
+
+def _text(value):
+    return str(value) if isinstance(value, Formula) else repr(float(value))
+
+
+class Formula:
+    """Arithmetic that writes itself down. The peers' compilers merge what is repeated."""
+
+    def __init__(self, text):
+        self.text = text
+
+    def __str__(self):
+        return self.text
+
+    __add__, __radd__ = _binary("+")
+    __sub__, __rsub__ = _binary("-")
+    __mul__, __rmul__ = _binary("*")
+    __truediv__, __rtruediv__ = _binary("/")
+
+    def __neg__(self):
+        return Formula(f"(-{self})")
+
+    def __pow__(self, exponent):
+        return Formula(f"({self} ** {exponent})")
+
+    def exp(self):
+        return Formula(f"exp({self})")
+
+    def cos(self):
+        return Formula(f"cos({self})")
+
+
+@functools.cache
+def formulas(model):
+    """Python expressions in `t`, `p`, `y0`, `y1`, ..., `exp` and `cos`."""
+    y = np.array([Formula(f"y{i}") for i in range(len(model.y0))])
+    return [_text(slope) for slope in model.fun(Formula("t"), y, Formula("p"))]
+
+
+def define(lines, name, namespace):
+    """The function `name` that the source `lines` define."""
+    namespace = dict(namespace)
+    exec("\n".join(lines), namespace)
+    return namespace[name]
+
+
+def scalar_function(model, math):
+    """`f(t, p, y0, y1, ...) -> tuple`, with `exp` and `cos` from the module `math`."""
+    states = ", ".join(f"y{i}" for i in range(len(model.y0)))
+    lines = [f"def f(t, p, {states}):", f"    return {', '.join(formulas(model))},"]
+    return define(lines, "f", {"exp": math.exp, "cos": math.cos})
+
+
+def in_place_function(model):
+    """`f(t, y, dy, data)` for Numba, which fills `dy`. `data[0]` is the parameter."""
+    lines = ["def f(t, y, dy, data):", "    p = data[0]"]
+    lines += [f"    y{i} = y[{i}]" for i in range(len(model.y0))]
+    lines += [f"    dy[{i}] = {slope}" for i, slope in enumerate(formulas(model))]
+    return define(lines, "f", {"exp": np.exp, "cos": np.cos})

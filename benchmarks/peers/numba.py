@@ -1,0 +1,119 @@
+"""Tsit5 as one would write it by hand in Numba: `fastmath`, straight-line, no allocation."""
+
+import importlib.util
+import json
+import math
+import re
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from ..formulas import define, formulas, in_place_function
+from ..measure import Ladder
+
+JIT = numba.njit(fastmath=True, error_model="numpy")
+LANES = 64
+
+
+def ladder(case, layout="scalars"):
+    """`layout` is "scalars" (states in registers), "arrays" (loops over the states, which LLVM
+    vectorises) or, for fixed steps, "lanes" (the loop over members innermost, vectorised too).
+    """
+    model, real = case.model, np.dtype(case.dtype).type
+    source = "\n".join(_source(case, layout))
+    if real is np.float32:  # A bare literal would promote the arithmetic to float64.
+        source = re.sub(r"(?<![\w.])(\d+\.\d+(e[-+]?\d+)?|\d+e[-+]?\d+)", r"real(\1)", source)
+    names = {"np": np, "real": real, "exp": math.exp, "cos": math.cos}
+    if layout == "arrays":
+        names["f"] = JIT(in_place_function(model))
+    solve = JIT(define([source], "solve", names))
+    y0 = np.array(model.y0, real)
+
+    def bind(tolerance, values):
+        values, rtol = values.astype(real), real(tolerance or 0)
+        return lambda: solve(values, y0, rtol, real(rtol * model.floor))
+
+    return Ladder(f"Tsit5, {layout}", bind, batch=LANES if layout == "lanes" else 1)
+
+
+def _tableau():
+    package = Path(importlib.util.find_spec("daskode").origin).parent
+    tableau = json.loads((package / "methods/tableaus/tsit5.json").read_text())
+    return [np.array(tableau[key], float).tolist() for key in ("A", "c", "b_error")]
+
+
+def _indent(lines):
+    return ["    " + line for line in lines]
+
+
+def _source(case, layout):
+    """In the templates, `v#` stands for one component of the vector `v`."""
+    model, n = case.model, len(case.model.y0)
+    a, c, b_error = _tableau()
+
+    def each(template):
+        if layout == "arrays":
+            return [
+                f"for i in range({n}):",
+                "    " + template.replace("#", "[i]").replace("@", "i"),
+            ]
+        return [template.replace("#", f"_{i}").replace("@", str(i)) for i in range(n)]
+
+    def slope(k, t):
+        if layout == "arrays":
+            return [f"f({t}, z, k{k}, (p,))"]
+        slopes = (re.sub(r"\by(\d+)", r"z_\1", formula) for formula in formulas(model))
+        return [f"k{k}_{i} = " + re.sub(r"\bt\b", f"({t})", s) for i, s in enumerate(slopes)]
+
+    def weighted(weights, scale=1.0):
+        return " + ".join(f"{w * scale!r} * k{j}#" for j, w in enumerate(weights) if w)
+
+    stages = []
+    for s in range(1, 7):
+        if case.dt:
+            stages += each(f"z# = y# + {weighted(a[s], case.dt)}")
+        else:  # The newest slope comes last, to keep the chain of dependent operations short.
+            older = f"h * ({weighted(a[s][: s - 1])})" if s > 1 else "0.0"
+            stages += each(f"z# = (y# + {older}) + (h * {a[s][s - 1]!r}) * k{s - 1}#")
+        stages += slope(s, f"t + {c[s]!r} * h")
+    start = ["p = values[m]", "t = 0.0", *each("y# = z# = start[@]"), *slope(0, "t")]
+    accept = ["t += h", *each("y# = z#"), *each("k0# = k6#")]
+    setup = [f"out = np.empty((len(values), {n}), real)"]
+    if layout == "arrays":
+        setup += [f"{v} = np.empty({n}, real)" for v in ["y", "z", *(f"k{s}" for s in range(7))]]
+
+    if layout == "lanes":
+        setup += [f"lane_{i} = np.empty({LANES}, real)" for i in range(n)]
+        step = ["p = ps[j]", *each("y# = z# = lane#[j]"), *slope(0, "t"), *stages]
+        step += each("lane#[j] = z#")
+        loop = f"for m in range(0, len(values), {LANES}):"
+        body = [
+            f"ps, t, h = values[m : m + {LANES}], 0.0, {case.dt!r}",
+            *each("lane#[:] = start[@]"),
+            f"for _ in range({round(model.t_end / case.dt)}):",
+            *_indent(["for j in range(len(ps)):", *_indent(step), "t += h"]),
+            *each(f"out[m : m + {LANES}, @] = lane#"),
+        ]
+    else:
+        if case.dt:
+            steps = [f"h = {case.dt!r}", f"for _ in range({round(model.t_end / case.dt)}):"]
+            steps += _indent(stages + accept)
+        else:
+            scale = "(atol + rtol * max(abs(y#), abs(z#)))"
+            attempt = [
+                f"h = min(h, {model.t_end!r} - t)",
+                *stages,
+                "norm = 0.0",
+                *each(f"norm += (({weighted(b_error)}) / {scale}) ** 2"),
+                f"norm *= h * h * {1 / n!r}",
+                "if norm <= 1.0:",
+                *_indent(accept),
+                "h *= min(10.0, max(0.2, 0.9 * np.float32(norm) ** np.float32(-0.1)))",
+            ]
+            steps = [f"h = {model.t_end / 100!r} * rtol ** 0.2 * 10.0", "for _ in range(10**6):"]
+            steps += _indent([*attempt, f"if t >= {model.t_end!r}:", "    break"])
+        loop = "for m in range(len(values)):"
+        body = [*start, *steps, *each("out[m, @] = y#")]
+    lines = [*setup, loop, *_indent(body), "return out"]
+    return ["def solve(values, start, rtol, atol):", *_indent(lines)]

@@ -1,0 +1,125 @@
+"""The workloads, with each peer's best tuning and the speed-ups that daskode aims for.
+
+The tunings won on a Zen 3 core (AVX2). Where several are listed, each run takes the fastest.
+"""
+
+from . import models
+from .alone import Overheads, Shuffle
+from .harness import Comparison, Row
+
+EXPLICIT = ("tsit5", "vern7", "vern9")
+STIFF = ("rodas5p", "rodas4")
+HEYOKA = [{"batch": 4}, {"batch": 8}, {"batch": 16}]
+DOPRI8 = [{"method": "Dopri8", "batch": 512}]
+GPU_MEMBERS = 2**23
+GPU_PEERS = {
+    "cuda": [{"block": block} for block in (64, 128, 256)],
+    "diffrax": [{"batch": batch} for batch in (2**18, 2**21)],
+}
+
+
+def fixed_lorenz(dtype, numba, diffrax):
+    return Comparison(
+        f"Lorenz, Tsit5, `dt=0.001`, {dtype}",
+        models.LORENZ,
+        2**16,
+        ("tsit5",),
+        {"numba": [{}], "numba lanes": [{"layout": "lanes"}], "diffrax": [{"batch": 4096}]},
+        [Row({"numba": numba, "numba lanes": None, "diffrax": diffrax})],
+        dtype,
+        dt=0.001,
+    )
+
+
+def nonstiff(title, model, members, numba_target, **peers):
+    rows = [Row({"numba": numba_target, "heyoka": 2, "diffrax": 2}, error=1e-6)]
+    peers = {"numba": [{}], "heyoka": HEYOKA[:2], "diffrax": DOPRI8} | peers
+    return Comparison(title, model, members, EXPLICIT, peers, rows)
+
+
+def stiff(title, model, members, target, matrix="nalgebra_dense"):
+    peers = {"numbalsoda": [{}], "pydiffsol": [{"matrix": matrix}]}
+    rows = [
+        Row(dict.fromkeys(peers, target), tolerance=1e-6),
+        Row(dict.fromkeys(peers), tolerance=1e-6, methods=("auto",)),
+    ]
+    curve = tuple(10.0**-k for k in range(3, 10))
+    return Comparison(title, model, members, STIFF, peers, rows, curve=curve)
+
+
+WORKLOADS = {
+    "lorenz-fixed32": fixed_lorenz("float32", numba=8, diffrax=20),
+    "lorenz-fixed64": fixed_lorenz("float64", numba=4, diffrax=2),
+    "lorenz-adaptive": Comparison(
+        "Lorenz, adaptive, tolerance 1e-8",
+        models.LORENZ,
+        2**17,
+        EXPLICIT,
+        {"numba": [{}], "heyoka": HEYOKA, "diffrax": DOPRI8, "scipy": [{"method": "LSODA"}]},
+        [Row({"numba": 6, "heyoka": None, "diffrax": 2, "scipy": None}, tolerance=1e-8)],
+    ),
+    "lorenz-heyoka": Comparison(
+        "Lorenz, adaptive, beside heyoka",
+        models.LORENZ,
+        2**17,
+        EXPLICIT,
+        {"heyoka": HEYOKA},
+        [Row({"heyoka": 2}, error=error) for error in (1e-4, 1e-6, 1e-8)]
+        + [Row({"heyoka": 1}, tolerance=1e-12)],
+        curve=tuple(10.0**-k for k in range(3, 14, 2)),
+    ),
+    "hodgkin-huxley": nonstiff("Hodgkin–Huxley", models.HODGKIN_HUXLEY, 2**12, 4),
+    "duffing": nonstiff("Forced Duffing", models.DUFFING, 2**15, 4),
+    "lorenz96": nonstiff(
+        "Lorenz-96, 40 states",
+        models.LORENZ96,
+        2**13,
+        2,
+        numba=[{"layout": "arrays"}],
+        diffrax=[{"batch": 32, "layout": "array"}],
+    ),
+    "pleiades": nonstiff(
+        "Pleiades",
+        models.PLEIADES,
+        2**11,
+        2,
+        numba=[{"layout": "arrays"}],
+        diffrax=[{"method": "Dopri8", "batch": 256}],
+    ),
+    "van-der-pol": Shuffle("Van der Pol, μ from 0.1 to 50", models.VAN_DER_POL, 2**14, 1.3),
+    "reaction-diffusion": Comparison(
+        "Reaction-diffusion, 2,000 states, in the array form",
+        models.FISHER_KPP,
+        256,
+        ("tsit5",),
+        {"diffrax": [{"batch": 1, "layout": "array"}]},
+        [Row({"diffrax": None}, error=1e-6)],
+        form="array",
+    ),
+    "rober": stiff("ROBER, to t = 1e5", models.ROBER, 2**14, 15),
+    "hires": stiff("HIRES", models.HIRES, 2**13, 15),
+    "pollu": stiff("POLLU", models.POLLU, 2**13, 15),
+    "network": stiff("Stiff reaction network, 100 states", models.NETWORK, 2**8, 2, "faer_sparse"),
+    "overheads": Overheads("Around the kernel"),
+    "gpu-fixed": Comparison(
+        "Lorenz on a GPU, Tsit5, `dt=0.001`",
+        models.LORENZ,
+        GPU_MEMBERS,
+        ("tsit5",),
+        GPU_PEERS,
+        [Row({"cuda": None, "diffrax": 100}, milliseconds=29)],
+        "float32",
+        dt=0.001,
+        gpu=True,
+    ),
+    "gpu-adaptive": Comparison(
+        "Lorenz on a GPU, adaptive",
+        models.LORENZ,
+        GPU_MEMBERS,
+        EXPLICIT,
+        GPU_PEERS,
+        [Row({"cuda": 2, "diffrax": 100}, error=1e-5)],
+        "float32",
+        gpu=True,
+    ),
+}
