@@ -108,9 +108,7 @@ class Bench:
         return min(times, key=times.get)[0]
 
     def reaching(self, ladder, error):
-        """The loosest setting with at most this error, in a list; with it the next if a tighter
-        one can be faster.
-        """
+        """The loosest setting with at most this error, and any tighter that may be faster."""
         rungs = [Setting(ladder, tolerance) for tolerance in ladder.tolerances]
 
         def near(tolerance):
@@ -130,5 +128,5 @@ class Bench:
                 break
             if self.error(rungs[looser]) <= error:
                 index = looser
-        found = rungs[index : index + 1 + ladder.variable_order]
+        found = rungs[index : index + (3 if ladder.variable_order else 1)]
         return [setting for setting in found if self.error(setting) <= error]

@@ -37,13 +37,13 @@ def nonstiff(title, model, members, numba_target, **peers):
     return Comparison(title, model, members, EXPLICIT, peers, rows)
 
 
-def stiff(title, model, members, target, matrix="nalgebra_dense"):
+def stiff(title, model, members, target, matrix="nalgebra_dense", digits=range(3, 10)):
     peers = {"numbalsoda": [{}], "pydiffsol": [{"matrix": matrix}]}
     rows = [
         Row(dict.fromkeys(peers, target), tolerance=1e-6),
         Row(dict.fromkeys(peers), tolerance=1e-6, methods=("auto",)),
     ]
-    curve = tuple(10.0**-k for k in range(3, 10))
+    curve = tuple(10.0**-k for k in digits)
     return Comparison(title, model, members, STIFF, peers, rows, curve=curve)
 
 
@@ -99,7 +99,14 @@ WORKLOADS = {
     "rober": stiff("ROBER, to t = 1e5", models.ROBER, 2**14, 15),
     "hires": stiff("HIRES", models.HIRES, 2**13, 15),
     "pollu": stiff("POLLU", models.POLLU, 2**13, 15),
-    "network": stiff("Stiff reaction network, 100 states", models.NETWORK, 2**8, 2, "faer_sparse"),
+    "network": stiff(
+        "Stiff reaction network, 100 states",
+        models.NETWORK,
+        2**8,
+        2,
+        "faer_sparse",
+        digits=(3, 5, 7),
+    ),
     "overheads": Overheads("Around the kernel"),
     "gpu-fixed": Comparison(
         "Lorenz on a GPU, Tsit5, `dt=0.001`",
