@@ -1,7 +1,8 @@
 """Render a kernel as LLVM IR in which each lane is an element of a vector.
 
 The entry point is ``void kernel(ptr* buffers, ptr memory, ptr* externals)``. ``memory`` holds the
-arrays and the kept variables. An external is ``void f(ptr* arrays, i64 active_lanes)``.
+arrays and the kept variables. An external is ``void f(ptr* arrays, i64 active, i64 lanes, i64
+itemsize)``, where ``active`` has a bit for each lane.
 
 A varying boolean is an integer as wide as the kernel's floats, all ones or all zeros: without
 AVX-512, LLVM would pack and unpack vectors of single bits at every use.
@@ -345,7 +346,8 @@ class _Writer:
         for i, array in enumerate(arrays):
             self.save(array, self.offset("ptr", table, f"i64 {i}"))
         callee = self.load("ptr", self.offset("ptr", "ptr %externals", f"i64 {function.slot}"))
-        self.lines.append(f"call void {_name(callee)}({table}, {self.packed(self.mask)})")
+        layout = f"{self.packed(self.mask)}, i64 {self.lanes}, i64 {_size(self.kernel.real)}"
+        self.lines.append(f"call void {_name(callee)}({table}, {layout})")
 
     def go_on_if(self, condition: Value, otherwise: str) -> None:
         self.mask = self.narrow(condition)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from .operations import LIBRARY
-from .values import F64, Value, const, intern, node, ordered
+from .values import F64, Value, const, intern, node, ordered, rewrite
 
 _COMMUTATIVE = {"add", "mul", "and", "or", "eq", "ne"}
 
@@ -78,6 +78,34 @@ class Function:
     @property
     def n_results(self) -> int:
         return len(self.results)
+
+    @cached_property
+    def copied_argument(self) -> int | None:
+        """The argument that the function merely returns, if there is one."""
+        returned = [self.code[i][3] for i in self.results]
+        for group, size in enumerate(self.sizes):
+            if size and returned == [(group, i) for i in range(size)]:
+                return group
+        return None
+
+    def split(self, n_changing: int) -> tuple[Function, Function]:
+        """Take out the work that does not depend on the first ``n_changing`` arguments.
+
+        Returns ``(prepare, rest)``, with ``self(*a, *b) == rest(*a, prepare(*b))``.
+        """
+        results = self.graph()
+        changing: set[Value] = set()
+        for value in ordered(results):
+            if value.op == "param" and value.attr[0] < n_changing or changing & set(value.args):
+                changing.add(value)
+        needed = [arg for value in ordered(results) if value in changing for arg in value.args]
+        steady = [v for v in dict.fromkeys([*needed, *results]) if v.varying and v not in changing]
+        slots = {v: param(n_changing, i).cast(v.type) for i, v in enumerate(steady)}
+        new = rewrite(results, lambda value, _: slots.get(value))
+        rest = Function.of((*self.sizes[:n_changing], len(steady)), [new[v] for v in results])
+        whole = Function.of(self.sizes, [value.cast(F64) for value in steady])
+        later = self.sizes[n_changing:]
+        return Function.of(later, whole.inline([[]] * n_changing + params(later))), rest
 
     @cached_property
     def cost(self) -> int:

@@ -16,8 +16,8 @@ from .operations import evaluate
 from .schedule import Step, schedule
 from .values import F64, Value
 
-# Takes the arguments, each (size, lanes), and the active lanes; gives (results, lanes).
-Callback = Callable[[Sequence[Any], Any], Any]
+# Takes the arguments, each (size, lanes), the active lanes, and the array to fill with results.
+Callback = Callable[[Sequence[Any], Any, Any], None]
 
 
 def call(
@@ -151,9 +151,9 @@ class Interpreter:
     def _call(self, statement: Statement, mask: Any) -> None:
         function, (*arrays, result) = statement.target, statement.option
         args = [self.contents[array] for array in arrays]
+        self.contents[result] = self._zeros(result)
         if isinstance(function, External):
-            self.contents[result] = self.externals[function.slot](args, mask)[:]
+            self.externals[function.slot](args, mask, self.contents[result])
         else:
-            self.contents[result] = self._zeros(result)
             for i, row in enumerate(call(function, args, self.buffers, self.kernel.real)):
                 self.contents[result][i] = row

@@ -105,7 +105,9 @@ class Value:
 
     def cast(self, type: str) -> Value:
         """Convert. A float must lie in the range of an integer type that it is cast to."""
-        return self if type == self.type else node("cast", type, (self,))
+        if type == self.type:
+            return self
+        return self.ne(0) if type == BOOL else node("cast", type, (self,))
 
     def bitcast(self, type: str) -> Value:
         """Read the same bits as another type of the same width."""

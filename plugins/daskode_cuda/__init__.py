@@ -1,0 +1,109 @@
+"""NVIDIA GPUs, through CuPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy_backends.cuda.libs import nvrtc
+
+from daskode import DeviceError
+from daskode.codegen.c import ENTRY_POINT, Dialect
+from daskode.integrate import Recipe
+from daskode.runtime import stepwise
+from daskode.runtime.accelerator import Accelerator
+from daskode.runtime.batch import Arrays, Batch
+
+DIALECT = Dialect(
+    preamble="",
+    kernel='extern "C" __global__ void __launch_bounds__(128)',
+    function="__device__ __noinline__ void",
+    pointer="{}* __restrict__",
+    lane="blockIdx.x * blockDim.x + threadIdx.x",
+    claim="atomicAdd({}, 1)",
+    bitcasts={
+        "float32": "__int_as_float({})",
+        "int32": "__float_as_int({})",
+        "float64": "__longlong_as_double({})",
+        "int64": "__double_as_longlong({})",
+    },
+    int64="long long",
+    float_suffix="f",
+)
+
+
+def compile_source(source: str, capability: int) -> bytes:
+    """Machine code for a compute capability, or PTX if that is newer than the compiler.
+
+    This goes to NVRTC directly, because ``cupy.RawKernel`` flushes subnormal numbers to zero.
+    """
+    known = nvrtc.getSupportedArchs()
+    target = f"sm_{capability}" if capability in known else f"compute_{max(known)}"
+    program = nvrtc.createProgram(source, "daskode.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (f"--gpu-architecture={target}",))
+        return nvrtc.getCUBIN(program) if capability in known else nvrtc.getPTX(program)
+    except nvrtc.NVRTCError as error:
+        raise DeviceError(f"NVRTC failed: {nvrtc.getProgramLog(program)}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+class CUDA(Accelerator):
+    kind, gpu, dialect, group, xp = "cuda", True, DIALECT, 128, cupy
+
+    def __init__(self, index: int):
+        properties = cupy.cuda.runtime.getDeviceProperties(index)
+        self.index, self.name = index, properties["name"].decode()
+        self.capability = 10 * properties["major"] + properties["minor"]
+        self.multiprocessors = properties["multiProcessorCount"]
+        self.memory = properties["totalGlobalMem"]
+        self.identity = f"NVRTC {nvrtc.getVersion()} sm_{self.capability}"
+
+    def prepare(self, recipe: Recipe) -> Any:
+        with cupy.cuda.Device(self.index):
+            return None if recipe.model.form == "array" else super().prepare(recipe)
+
+    def solve(self, batch: Batch) -> Arrays:
+        with cupy.cuda.Device(self.index):
+            if batch.job.recipe.model.form != "array":
+                return super().solve(batch)
+            arrays = stepwise.solve(batch, cupy, elements=2**23)
+            return arrays if batch.xp is cupy else {name: a.get() for name, a in arrays.items()}
+
+    def compile(self, source: str) -> bytes:
+        return compile_source(source, self.capability)
+
+    def load(self, binary: bytes) -> Any:
+        module = cupy.cuda.Module()
+        module.load(binary)
+        return module.get_function(ENTRY_POINT)
+
+    def resident_lanes(self, code: Any) -> int:
+        blocks = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(code.ptr, self.group, 0)
+        return max(blocks, 1) * self.multiprocessors * self.group
+
+    def largest_buffer(self) -> int:
+        return self.memory // 8
+
+    def allocate(self, size: int, *, zeroed: bool = False) -> Any:
+        return (cupy.zeros if zeroed else cupy.empty)(size, np.uint8)
+
+    def upload(self, array: Any) -> Any:
+        return cupy.asarray(array)
+
+    def download(self, buffer: Any, offset: int, into: Any) -> None:
+        part = buffer[offset : offset + into.nbytes].view(into.dtype)
+        if isinstance(into, np.ndarray):
+            part.get(out=into)
+        else:
+            into[:] = part
+
+    def launch(self, code: Any, buffers: list[Any], lanes: int) -> None:
+        code((lanes // self.group,), (self.group,), (*buffers, np.int64(lanes)))
+
+
+def find_devices() -> list[CUDA]:
+    count = 0 if cupy.cuda.runtime.is_hip else cupy.cuda.runtime.getDeviceCount()
+    return [CUDA(index) for index in range(count)]

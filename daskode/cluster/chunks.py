@@ -1,0 +1,161 @@
+"""Solve the chunks of a plan now, on this machine or through a Dask client."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import DeviceError
+from ..problem.sweeps import Sweep
+from ..results.labels import Summary
+from ..runtime import registry
+from .tasks import Region, Task, current_worker
+
+if TYPE_CHECKING:
+    from ..results.store import Store
+
+Outcome = tuple[Region, dict[str, np.ndarray], Summary]
+Report = Callable[[int], None]
+
+
+def find_client(client: Any) -> Any:
+    """The client to use, or None for this machine. A task never waits on its own cluster."""
+    if client is False or (
+        client is None and ("distributed" not in sys.modules or current_worker())
+    ):
+        return None
+    import distributed
+
+    if client is None:
+        try:
+            return distributed.default_client()
+        except ValueError:
+            return None
+    if not isinstance(client, distributed.Client):
+        raise TypeError(
+            f"client must be a distributed.Client or False, not {type(client).__name__}"
+        )
+    return client
+
+
+def _objection(task: Task) -> str | None:
+    try:
+        registry.choose(task.device, task.job.recipe)
+    except DeviceError as error:
+        return str(error)
+    return None
+
+
+def check_workers(client: Any, task: Task) -> None:
+    if task.device not in ("auto", "cpu"):
+        for address, objection in client.run(_objection, task).items():
+            if objection:
+                raise DeviceError(f"on the worker {address}, {objection}")
+
+
+def _solve(task: Task, store: Store | None, number: int, region: Region, *blocks: Any) -> Outcome:
+    return _deliver(store, number, region, *task.solve(region, *blocks))
+
+
+def _deliver(
+    store: Store | None,
+    number: int,
+    region: Region,
+    arrays: dict[str, np.ndarray],
+    summary: Summary,
+) -> Outcome:
+    if store:
+        store.write(number, region, arrays, summary)
+    return region, {} if store else arrays, summary
+
+
+class _Stopped(Exception):
+    pass
+
+
+def solve_here(
+    task: Task,
+    sweep: Sweep,
+    regions: Iterable[tuple[int, Region]],
+    store: Store | None,
+    report: Report,
+) -> Generator[Outcome, None, None]:
+    """Two chunks are under way at a time, so that one is solved while the other is written."""
+    stop, turn = threading.Event(), threading.Lock()
+
+    def step(count: int) -> None:
+        if stop.is_set():
+            raise _Stopped
+        report(count)
+
+    def work(number: int, region: Region) -> Outcome:
+        blocks = [np.asarray(block) for block in sweep.blocks(region)]
+        with turn:
+            step(0)
+            arrays, summary = task.solve(region, *blocks, report=step)
+        return _deliver(store, number, region, arrays, summary)
+
+    with ThreadPoolExecutor(2, "daskode") as pool:
+        futures = (pool.submit(work, *chunk) for chunk in regions)
+        try:
+            running = set(itertools.islice(futures, 2))
+            while running:
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from (future.result() for future in done)
+                running |= set(itertools.islice(futures, len(done)))
+        finally:
+            stop.set()
+
+
+def solve_on_cluster(
+    client: Any,
+    task: Task,
+    sweep: Sweep,
+    regions: Iterable[tuple[int, Region]],
+    store: Store | None,
+    report: Report,
+) -> Generator[Outcome, None, None]:
+    """Keeps a few chunks a thread submitted, and lets go of each as it ends."""
+    import dask
+    from distributed import as_completed
+
+    run = uuid.uuid4().hex
+    # As a task of its own, the job reaches each worker once and survives the loss of any.
+    shared = client.compute(dask.delayed(task, name=f"job-{run}", traverse=False))
+
+    def submit(number: int, region: Region) -> Any:
+        blocks = [
+            b if isinstance(b, np.ndarray) else client.compute(b) for b in sweep.blocks(region)
+        ]
+        return client.submit(
+            _solve, shared, store, number, region, *blocks, key=(f"solve-{run}", number)
+        )
+
+    futures = itertools.starmap(submit, regions)
+    running: set[Any] = set()
+    finished = as_completed(loop=client.loop)
+    try:
+        while True:
+            # Some more than the threads can take, which tells an adaptive cluster to grow.
+            wanted = 4 * sum(client.nthreads().values()) + 32
+            if len(running) < wanted:
+                running |= (new := set(itertools.islice(futures, wanted - len(running))))
+                finished.update(new)
+            if not running:
+                return
+            for future in finished.next_batch():
+                running.remove(future)
+                outcome = future.result()
+                future.release()
+                report(int(np.prod([axis.stop - axis.start for axis in outcome[0]])))
+                yield outcome
+    finally:
+        if running:
+            client.cancel(list(running))

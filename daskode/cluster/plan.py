@@ -1,0 +1,120 @@
+"""Choose the shape of the chunks."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..problem.checks import suggestion, whole_number
+from ..problem.inputs import Column
+from ..problem.sweeps import Sweep
+from ..runtime import registry
+from ..runtime.batch import Batch, Job
+
+# A task costs some milliseconds, and a graph of more than 10^4 takes long to start.
+TASK_SECONDS, MIN_TASK_SECONDS, MAX_TASKS = 1.0, 0.05, 10_000
+CHUNK_BYTES = 2**26
+# Instructions a second, on all of one core's lanes and on a GPU. Only their scale matters.
+_CPU_SPEED, _GPU_SPEED = 1.5e10, 5e12
+_SLOWER = {"kernel": 1, "numba": 1, "array": 2, "python": 200}
+_USUAL_STEPS, _PILOT_MEMBERS, _PILOT_INSTRUCTIONS = 200, 16, 2e7
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Boxes of the size ``chunk`` that cover the members, numbered in C order."""
+
+    shape: tuple[int, ...]
+    chunk: tuple[int, ...]
+
+    @property
+    def counts(self) -> list[int]:
+        return [-(-n // size) for n, size in zip(self.shape, self.chunk, strict=True)]
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __iter__(self) -> Iterator[tuple[slice, ...]]:
+        axes = [
+            [slice(start, min(start + size, n)) for start in range(0, n, size)]
+            for n, size in zip(self.shape, self.chunk, strict=True)
+        ]
+        return itertools.product(*axes)
+
+
+def check_chunks(chunks: Any, sweep: Sweep) -> Any:
+    """``chunks`` as "auto", a count of members, or a size or "auto" for each dimension."""
+    if chunks is None or isinstance(chunks, str) and chunks == "auto":
+        return "auto"
+    if isinstance(chunks, str):
+        raise ValueError(f"chunks must be 'auto', a count of members or a mapping, not {chunks!r}")
+    if not isinstance(chunks, Mapping):
+        return max(sweep.size, 1) if chunks == -1 else whole_number("chunks", chunks)
+    for dim in chunks.keys() - sweep.dims:
+        hint = suggestion(dim, map(str, sweep.dims))
+        raise ValueError(f"chunks has {dim!r}, which is not a dimension of the sweep. {hint}")
+    sizes = [chunks.get(dim, -1) for dim in sweep.dims]
+    return [
+        size
+        if size == "auto"
+        else max(n, 1)
+        if size in (-1, None)
+        else whole_number("chunks", size)
+        for size, n in zip(sizes, sweep.shape, strict=True)
+    ]
+
+
+def make_plan(job: Job, sweep: Sweep, chunks: Any, workers: int, gpu: bool) -> Plan:
+    """``chunks`` is as ``check_chunks`` gives it, and ``workers`` counts the threads to keep busy."""
+    sizes = chunks if isinstance(chunks, list) else ["auto"] * len(sweep.shape)
+    members = chunks if isinstance(chunks, int) else 1
+    if not isinstance(chunks, int) and "auto" in sizes:
+        members = _members_a_task(job, sweep, workers, gpu)
+    members //= math.prod(size for size in sizes if size != "auto")
+    # Whole last dimensions come first, so that a chunk is contiguous where it can be.
+    chunk: list[int] = []
+    for size, n in zip(reversed(sizes), reversed(sweep.shape), strict=True):
+        n = max(n, 1)
+        if size == "auto":
+            size = min(max(members, 1), n)
+            members //= n
+            if not isinstance(chunks, int):
+                size = -(-n // -(-n // size))  # as many chunks, of equal size
+        chunk.insert(0, min(size, n))
+    return Plan(sweep.shape, tuple(chunk))
+
+
+def _members_a_task(job: Job, sweep: Sweep, workers: int, gpu: bool) -> int:
+    speed = _GPU_SPEED if gpu else _CPU_SPEED / _SLOWER[job.recipe.model.form]
+    seconds = expected_steps(job, sweep) * job.recipe.cost / speed
+    shared = max(sweep.size / (4 * workers), MIN_TASK_SECONDS / seconds)
+    members = max(min(TASK_SECONDS / seconds, shared), sweep.size / MAX_TASKS, 16)
+    return max(1, int(min(members, CHUNK_BYTES / job.member_bytes)))
+
+
+def expected_steps(job: Job, sweep: Sweep) -> float:
+    """A member's steps, from a short trial of a few. Unlike a timing, this is the same each run."""
+    settings, recipe = job.settings, job.recipe
+    span = abs(settings.t_span[1] - settings.t_span[0])
+    if settings.dt:
+        return span / settings.dt + 1
+    if sweep.lazy or sweep.size <= _PILOT_MEMBERS or recipe.model.form != "kernel":
+        return _USUAL_STEPS
+    limit = min(settings.max_steps, int(_PILOT_INSTRUCTIONS / recipe.cost) + 10)
+    trial = Job(
+        recipe,
+        replace(settings, max_steps=limit, t_eval=settings.t_eval[:0] if recipe.dense else None),
+    )  # type: ignore[index]
+    columns = [Column(values) for values in sweep.members(sweep.spread(_PILOT_MEMBERS))]
+    batch = Batch(trial, _PILOT_MEMBERS, sweep.inputs.split(columns))
+    arrays = registry.choose("cpu", recipe).solve(batch)
+    steps = arrays["n_steps"][0].astype(float)
+    with np.errstate(all="ignore"):
+        whole = steps * span / abs(arrays["t_final"][0] - settings.t_span[0])
+    steps = np.where(steps > limit / 2, np.fmin(np.fmax(whole, steps), settings.max_steps), steps)
+    return steps.mean() + settings.n_times / 4 + 3

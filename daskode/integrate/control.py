@@ -1,0 +1,260 @@
+"""Step sizes: chosen by error control, or fixed.
+
+``propose``, ``accepts`` and ``update`` run at every attempt. A lane leaves that loop when anything
+else needs doing, and ``review`` then finds out what.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from .. import ir
+from ..algebra import Vector
+from ..ir import Value
+from ..methods import Method, Trial
+from ..status import Status
+from . import rough
+from .clock import Interval, TimeVariable, choose
+from .member import RUNNING, STOPPED, Equations, Member
+
+MAX_FIXED_STEPS = 2**31 - 1  # what n_steps can count
+MAX_FREE_STOPS = 10**8  # beyond this many steps, stops count towards max_steps too
+
+
+class Control(ABC):
+    def __init__(self, member: Member, method: Method):
+        self.member, self.method = member, method
+        self.kernel, self.algebra, self.real = member.kernel, member.algebra, member.real
+        self.setting = member.recipe.setting
+        self.epsilon = float(np.finfo(self.real).eps)
+
+    @abstractmethod
+    def begin(self, equations: Equations) -> None:
+        """Prepare for a new member, whose slope is known."""
+
+    @abstractmethod
+    def enter(self) -> None:
+        """Read what the attempts do not change, so that work on it stays out of their loop."""
+
+    @abstractmethod
+    def propose(self) -> Interval: ...
+
+    @abstractmethod
+    def accepts(self, y: Vector, trial: Trial, step: Interval) -> Value: ...
+
+    @abstractmethod
+    def update(self, step: Interval, accepted: Value) -> Value:
+        """Record an attempt's outcome, and say whether the lane can go straight on."""
+
+    @abstractmethod
+    def review(self) -> None:
+        """Move the member to another phase if it needs one. Calling this early is harmless."""
+
+    def arrive(self, condition: Value) -> None:
+        member = self.member
+        member.phase.set(ir.select(condition, STOPPED, member.phase.get()))
+        at_end = member.time.get().since(member.span()[1]) >= 0
+        member.finish(condition & at_end, Status.SUCCESS)
+
+
+class Adaptive(Control):
+    """The PI controller of Gustafsson (1991), on the root mean square of the scaled error."""
+
+    SAFETY, SHRINK, GROW = 0.9, 0.2, 10.0
+    # This many non-finite attempts with next to no progress mean a wall, not a step too long.
+    STRIKES = 64
+
+    def __init__(self, member: Member, method: Method):
+        super().__init__(member, method)
+        # `size` is negative after an attempt that was not finite.
+        self.size, self.memory, self.ceiling, self.struck_at = (
+            self.kernel.local(self.real, kept=True) for _ in range(4)
+        )
+        self.attempts_left = self.kernel.local(member.integer, kept=True)
+        self.strikes = self.kernel.local(member.integer, kept=True)
+        self.atol = self.algebra.register(member.model.n_states, kept=True)
+
+    def begin(self, equations: Equations) -> None:
+        start, end = self.member.span()
+        atol = self._tolerances(end.since(start))
+        self.atol.set(atol)
+        given = self.setting("first_step")
+        size = ir.select(given > 0, given, self._first_step(equations, atol, end.since(start)))
+        self.size.set(ir.minimum(ir.maximum(size, 16 * start.resolution), self.setting("max_step")))
+        self.memory.set(0)
+        self.ceiling.set(math.log2(self.GROW))
+        self.attempts_left.set(self.setting("max_steps").cast(self.member.integer))
+        self.strikes.set(0)
+        self.struck_at.set(0)
+
+    def _tolerances(self, span: Value) -> Vector:
+        """Each state's atol: as given, or ``1e-3 rtol min(1, s)`` for its own scale ``s``."""
+        algebra, member = self.algebra, self.member
+        y = member.y.get()
+        if member.model.complex:
+            y = algebra.call(_moduli(member.model.n_states), y)
+        largest = algebra.fold("max", abs, y)
+        drift = algebra.fold("max", abs, member.slope.get()) * span
+        common = ir.select(largest > 0, largest, ir.select(drift > 0, drift, 1))
+
+        def tolerance(i: Value) -> Value:
+            own, given = abs(algebra.element(y, i)), member.recipe.given_atol(i)
+            scale = ir.minimum(ir.select(own > 0, own, common), 1)
+            atol = ir.select(given < 0, 1e-3 * self.setting("rtol") * scale, given)
+            return ir.maximum(atol, float(np.finfo(self.real).tiny))
+
+        return algebra.generate(member.model.n_states, tolerance)
+
+    def _first_step(self, equations: Equations, atol: Vector, span: Value) -> Value:
+        """A guess from the slope and its rate of change, with no unit of time built in."""
+        algebra, member, rtol = self.algebra, self.member, self.setting("rtol")
+        y, slope, direction = member.y.get(), member.slope.get(), member.direction()
+        # With these weights the state is at most 1 in size. One that starts at zero will not
+        # stay there, so it is not held to its atol.
+        weights = algebra.map(lambda y, atol: rough.reciprocal(abs(y) + 1e2 * atol / rtol), y, atol)
+        speed = algebra.fold("max", lambda f, w: abs(f) * w, slope, weights)
+        probe = 1e-2 / ir.maximum(speed, 1 / member.stop.get().since(member.time.get()))
+        ahead = equations.slope(
+            direction * (member.time.get().high + probe),
+            algebra.combine([1], [slope], direction * probe, base=y),
+        )
+        change = algebra.fold("max", lambda f, g, w: abs(g - f) * w, slope, ahead, weights) / probe
+        rate = ir.maximum(ir.apply("sqrt", change), speed)
+        size = rough.exp2(rough.log2(rtol) * (1 / self.method.error_order)) * 2 / rate
+        return ir.select((rate > 0) & (size > 0), ir.minimum(size, 0.1 * span), 1e-4 * span)
+
+    def enter(self) -> None:
+        self.stop, self.tolerances = self.member.stop.get(), self.atol.get()
+
+    def propose(self) -> Interval:
+        return self.member.time.get().toward(self.stop, self.size.get())
+
+    def accepts(self, y: Vector, trial: Trial, step: Interval) -> Value:
+        def square(error: Value, y0: Value, y1: Value, atol: Value) -> Value:
+            scale = atol + self.setting("rtol") * ir.maximum(abs(y0), abs(y1))
+            ratio = error * rough.reciprocal(scale)
+            return ratio * ratio
+
+        self.squares = self.algebra.fold("add", square, trial.error(), y, trial.y, self.tolerances)
+        return self.squares <= self.member.model.n_states
+
+    def update(self, step: Interval, accepted: Value) -> Value:
+        member, n = self.member, self.member.model.n_states
+        # In logarithms: factor = SAFETY * error ** -integral * (previous / error) ** proportional
+        integral, proportional = (x / 2 / self.method.error_order for x in (0.65, 0.2))
+        level, target = rough.log2(self.squares), math.log2(n)
+        offset = self.memory.get() * proportional + (math.log2(self.SAFETY) + integral * target)
+        change = ir.fma(level, -(integral + proportional), offset + proportional * target)
+        change = ir.minimum(ir.maximum(change, math.log2(self.SHRINK)), self.ceiling.get())
+        # A step with a small error is turned down only when its interpolant is not finite.
+        finite = accepted | ((self.squares > n) & (self.squares < math.inf))
+        size = step.size * ir.select(finite, rough.exp2(change), -self.SHRINK)
+        arrived = accepted & step.last
+        # A step cut short by a stop says little about the next one.
+        size = ir.select(arrived, self.size.get(), ir.minimum(size, self.setting("max_step")))
+        self.size.set(size)
+        self.ceiling.set(ir.select(accepted, math.log2(self.GROW), 0, self.real))
+        self.attempts_left.set(left := self.attempts_left.get() - 1)
+        with self.kernel.when(accepted, likely=True):
+            self.memory.set(ir.maximum(level - target, -26))
+            member.time.set(step.end)
+            member.n_steps.set(member.n_steps.get() + 1)
+        return ~arrived & (size > step.start.resolution) & (left > 0)
+
+    def review(self) -> None:
+        member = self.member
+        now, size = member.time.get(), self.size.get()
+        with self.kernel.when(size < 0):
+            elapsed = now.since(member.span()[0])
+            stuck = elapsed - self.struck_at.get() <= math.sqrt(self.epsilon) * elapsed
+            self.strikes.set(strikes := ir.select(stuck, self.strikes.get(), 0) + 1)
+            self.struck_at.set(ir.select(stuck, self.struck_at.get(), elapsed))
+            self.size.set(-size)
+            member.finish((strikes > self.STRIKES) | (-size <= now.resolution), Status.NOT_FINITE)
+        arrived = now.since(member.stop.get()) >= 0
+        free = arrived & (member.n_steps.get() < MAX_FREE_STOPS)
+        self.attempts_left.set(left := self.attempts_left.get() + free.cast(member.integer))
+        member.finish(member.is_in(RUNNING) & (left <= 0), Status.MAX_STEPS)
+        too_small = member.is_in(RUNNING) & ~arrived & ~(self.size.get() > now.resolution / 2)
+        member.finish(too_small, Status.STEP_TOO_SMALL)
+        self.arrive(arrived & member.is_in(RUNNING))
+
+
+class Fixed(Control):
+    """Steps of ``dt`` from each stop, in legs of equal steps so that little changes in a leg.
+
+    During a leg the member's clock shows the time at which the leg began.
+    """
+
+    LONGEST_LEG = 2**22  # a float32 still counts these exactly
+
+    def __init__(self, member: Member, method: Method):
+        super().__init__(member, method)
+        self.size, self.count, self.taken = (
+            self.kernel.local(self.real, kept=True) for _ in range(3)
+        )
+        self.sound = self.kernel.local(ir.BOOL, kept=True)
+        self.goal = TimeVariable(self.kernel)
+
+    def begin(self, equations: Equations) -> None:
+        start, end = self.member.span()
+        self.count.set(0)
+        too_many = end.since(start) >= MAX_FIXED_STEPS * self.setting("dt")
+        self.member.finish(too_many, Status.MAX_STEPS)
+
+    def _plan_leg(self) -> None:
+        member, dt = self.member, self.setting("dt")
+        now, stop = member.time.get(), member.stop.get()
+        left = stop.since(now)
+        # Where rounding alone keeps whole steps from ending at the stop, they stretch to it.
+        slack = 2 * self.epsilon * stop.since(member.span()[0]) + member.slack()
+        nearest = ir.maximum(ir.apply("rint", left / dt), 1)
+        fits = (abs(left - nearest * dt) <= slack) & (nearest <= self.LONGEST_LEG) | (left <= dt)
+        count = ir.minimum(ir.apply("floor", left / dt), self.LONGEST_LEG)
+        self.count.set(ir.select(fits, nearest, count))
+        self.size.set(ir.select(fits, left / nearest, dt))
+        self.goal.set(choose(fits, stop, now.plus_steps(count, dt)))
+        self.taken.set(0)
+
+    def enter(self) -> None:
+        with self.kernel.when(self.count.get().eq(0)):
+            self._plan_leg()
+        self.leg = self.member.time.get(), self.size.get(), self.count.get()
+
+    def propose(self) -> Interval:
+        (start, size, count), taken = self.leg, self.taken.get()
+        self.next = taken + 1
+        last = self.next >= count
+        end = choose(last, self.goal.get(), start.plus_steps(self.next, size))
+        return Interval(start.plus_steps(taken, size), size, end, last)
+
+    def accepts(self, y: Vector, trial: Trial, step: Interval) -> Value:
+        return self.algebra.all_finite(trial.y)
+
+    def update(self, step: Interval, accepted: Value) -> Value:
+        self.sound.set(accepted)
+        self.taken.set(self.next)
+        return accepted & ~step.last
+
+    def review(self) -> None:
+        member, sound = self.member, self.sound.get()
+        taken = self.taken.get() - (~sound).cast(self.real)
+        with self.kernel.when(~sound | (taken >= self.count.get())):
+            reached = member.time.get().plus_steps(taken, self.size.get())
+            member.time.set(now := choose(sound, self.goal.get(), reached))
+            steps = taken.cast(ir.I32).cast(member.integer)
+            member.n_steps.set(total := member.n_steps.get() + steps)
+            self.count.set(0)
+            self.arrive(now.since(member.stop.get()) >= 0)
+            too_many = member.is_in(STOPPED) & (total > MAX_FIXED_STEPS - self.LONGEST_LEG)
+            member.finish(too_many, Status.MAX_STEPS)
+            member.finish(~sound, Status.NOT_FINITE)
+
+
+def _moduli(n: int) -> ir.Function:
+    """Gives both parts of each complex number its modulus."""
+    (y,) = ir.params([n])
+    return ir.Function.of([n], [ir.apply("hypot", y[i & ~1], y[i | 1]) for i in range(n)])

@@ -1,0 +1,145 @@
+"""What is fixed when a kernel is built, and how the rest reaches it at run time.
+
+Buffers that the kernel reads:
+
+- ``reals``: the fields of ``REALS``, then each state's ``atol``, then each state's ``y0``.
+- ``ints``: the fields of ``INTS``, then ``(offset, repeat, length)`` for each input.
+- ``launch``: the fields of ``LAUNCH``.
+- ``inputs``: member ``m`` finds an input at ``offset + m // repeat % length``.
+- ``times``, ``stops``: ascending times between -inf and inf, each as two floats.
+- ``tables``: the model's data.
+
+It writes ``results``, indexed by (output, member, time), and ``status``, ``t_final`` and
+``n_steps``. It draws members from ``counter[0]``, and sets ``counter[1]`` if it returns while
+some are under way.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import ir, methods
+from ..problem.model import Model
+
+REALS = ("rtol", "dt", "first_step", "max_step", "start", "start_low", "end", "end_low")
+# `members` results are written, the first of them for member number `origin` of the inputs.
+INTS = ("members", "origin", "max_steps", "n_times", "times_descend", "n_stops")
+# Solve `count` members from `first` on, for at most `attempts` steps. Unless `drain` is set,
+# return as soon as they are all under way, so that the lanes can be given more.
+LAUNCH = ("first", "count", "attempts", "drain")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The choices that are compiled into a kernel."""
+
+    model: Model
+    method: str
+    real: str
+    adaptive: bool
+    dense: bool
+    stops: bool
+    forward: bool
+
+    @cached_property
+    def digest(self) -> str:
+        choices = [self.method, self.real, self.adaptive, self.dense, self.stops, self.forward]
+        return hashlib.sha256(repr([self.model.digest, *choices]).encode()).hexdigest()
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly how many instructions one attempt at a step takes."""
+        stages, n = methods.load(self.method).stages, self.model.n_states
+        return stages * (self.model.rhs.cost + n * (stages + 1) // 2) + 40
+
+    @cached_property
+    def low_inputs(self) -> list[int]:
+        """The inputs that are times, and so need a second float after the last input."""
+        swept = [i for i in self.model.span_inputs if i is not None]
+        return swept if self.real == ir.F32 else []
+
+    def buffers(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The element types of the buffers that the kernel reads, and of those that it writes."""
+        reads = dict.fromkeys(["reals", "inputs", "times", "stops", "tables"], self.real)
+        writes = {"results": self.real, "status": ir.I8, "t_final": self.real, "n_steps": ir.I32}
+        return reads | {"ints": ir.I64, "launch": ir.I64}, writes | {"counter": ir.I32}
+
+    def setting(self, name: str) -> ir.Value:
+        """A run-time field, as the kernel reads it."""
+        if name in REALS:
+            return ir.load("reals", self.real, REALS.index(name))
+        buffer, fields = ("ints", INTS) if name in INTS else ("launch", LAUNCH)
+        return ir.load(buffer, ir.I64, fields.index(name))
+
+    def given_atol(self, state: ir.Value) -> ir.Value:
+        """Negative where the default applies."""
+        return ir.load("reals", self.real, state + len(REALS))
+
+    def given_y0(self, state: ir.Value) -> ir.Value:
+        return ir.load("reals", self.real, state + (len(REALS) + self.model.n_states))
+
+    def input(self, column: ir.Value | int, member: ir.Value) -> ir.Value:
+        offset, repeat, length = (
+            ir.load("ints", ir.I64, column * 3 + (len(INTS) + i)) for i in range(3)
+        )
+        return ir.load(
+            "inputs", self.real, offset + (member + self.setting("origin")) / repeat % length
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The choices that a kernel takes at run time. A step size of 0 is one not given."""
+
+    t_span: tuple[float, float]
+    y0: np.ndarray
+    t_eval: np.ndarray | None
+    t_stops: np.ndarray
+    rtol: float
+    atol: np.ndarray | None
+    dt: float
+    first_step: float
+    max_step: float
+    max_steps: int
+
+    @property
+    def n_times(self) -> int:
+        return 1 if self.t_eval is None else len(self.t_eval)
+
+    def buffers(self, recipe: Recipe) -> dict[str, np.ndarray]:
+        """The buffers that are the same for all members."""
+        real = recipe.real
+        atol = np.full(len(self.y0), -1.0) if self.atol is None else self.atol
+        span = _pairs(np.array(self.t_span), real)
+        fields = [self.rtol, self.dt, self.first_step, self.max_step]
+        times = np.empty(0) if self.t_eval is None else np.sort(self.t_eval)
+        return {
+            "reals": np.concatenate([fields, span, atol, self.y0]).astype(real),
+            "times": _pairs(np.concatenate([[-np.inf], times, [np.inf]]), real),
+            "stops": _pairs(np.concatenate([[-np.inf], self.t_stops, [np.inf]]), real),
+            "tables": np.append(recipe.model.tables, 0).astype(real),
+        }
+
+    def ints(self, members: int, origin: int, columns: list[int]) -> np.ndarray:
+        descend = self.t_eval is not None and self.n_times > 1 and self.t_eval[0] > self.t_eval[1]
+        fields = [members, origin, self.max_steps, self.n_times, descend, len(self.t_stops)]
+        return np.array(fields + columns, np.int64)
+
+
+def low_part(times: Any, real: str) -> Any:
+    """What is left of float64 times after rounding them to ``real``."""
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(times - times.astype(real))
+
+
+def _pairs(times: np.ndarray, real: str) -> np.ndarray:
+    pairs = np.zeros((len(times), 2), real)
+    pairs[:, 0] = times
+    if real == ir.F32:
+        pairs[:, 1] = low_part(times, real)
+    return pairs.ravel()

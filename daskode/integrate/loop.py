@@ -1,0 +1,115 @@
+"""The solver loop.
+
+A lane takes a member, and makes attempts until that member needs something else: a new stop, or
+its results written. That rarer work is outside the loop of attempts, and a vector turns to it
+only once its waiting lanes have lost about as much time as the work takes.
+"""
+
+from __future__ import annotations
+
+from .. import ir, methods
+from ..algebra import Looped, Unrolled
+from ..ir import Kernel
+from ..status import Status
+from .control import Adaptive, Fixed
+from .layout import Recipe
+from .member import DONE, IDLE, NEW, RUNNING, STOPPED, Equations, Member
+from .saving import Saver
+from .stops import Stops
+
+# Compile time grows with the code, and beyond these sizes unrolling gains nothing.
+_UNROLLED_STATES = 12
+_INLINED_COST = 2500
+# About the instructions that it takes to finish members and start others, the model apart.
+_SERVICE_COST = 300
+
+
+def build_kernel(recipe: Recipe, lanes: int, *, looped: bool = False) -> Kernel:
+    """The kernel that solves members on vectors of ``lanes``, which is 1 for threads."""
+    return _Loop(recipe, lanes, looped).build()
+
+
+class _Loop:
+    def __init__(self, recipe: Recipe, lanes: int, looped: bool):
+        self.recipe, self.model = recipe, recipe.model
+        self.kernel = Kernel(recipe.real, *recipe.buffers())
+        self.method = methods.load(recipe.method)
+        looped = looped or self.model.n_states > _UNROLLED_STATES
+        self.algebra = (Looped if looped else Unrolled)(self.kernel)
+        self.inline = not looped and self.model.rhs.cost * self.method.stages <= _INLINED_COST
+        self.member = Member(recipe, self.algebra)
+        self.control = (Adaptive if recipe.adaptive else Fixed)(self.member, self.method)
+        self.stops, self.saver = Stops(self.member), Saver(self.member)
+        self.patience = round(lanes * (0.4 + _SERVICE_COST / recipe.cost))
+        self.fuel = self.kernel.variable(recipe.setting("attempts").cast(ir.I32), shared=True)
+
+    def build(self) -> Kernel:
+        kernel, member = self.kernel, self.member
+        with kernel.loop():
+            kernel.exit_unless(self.fuel.get() > 0)
+            self.fuel.set(self.fuel.get() - 1)
+            with kernel.when(member.is_in(IDLE)):
+                self.take_member()
+            kernel.exit_unless(~member.is_in(IDLE))
+
+            with kernel.when(member.is_in(NEW) | member.is_in(STOPPED)):
+                self.stops.choose_next()
+            equations = self.equations()
+            with kernel.when(member.is_in(NEW) | member.is_in(STOPPED)):
+                self.set_off(equations)
+            with kernel.when(member.is_in(RUNNING)):
+                self.make_attempts(equations)
+                self.control.review()
+            with kernel.when(member.is_in(DONE)):
+                self.saver.finish()
+                member.phase.set(IDLE)
+        with kernel.when(~member.is_in(IDLE)):
+            kernel.store("counter", 1, 1)
+        return kernel
+
+    def take_member(self) -> None:
+        kernel, setting = self.kernel, self.recipe.setting
+        ticket = kernel.claim("counter").cast(ir.I64)
+        with kernel.when(ticket < setting("count")):
+            self.member.begin(setting("first") + ticket)
+            self.stops.begin()
+            self.saver.begin()
+        with kernel.when((ticket >= setting("count")) & setting("drain").eq(0)):
+            self.fuel.set(0)
+
+    def equations(self) -> Equations:
+        rhs, constants = self.model.rhs, [self.member.inputs.get(), self.stops.modes.get()]
+        if isinstance(rhs, ir.Function):
+            # What depends on the inputs and modes alone is computed here, not at every stage.
+            prepare, rhs = rhs.split(2)
+            constants = [self.algebra.call(prepare, *constants)]
+        return Equations(self.algebra, rhs, constants, self.inline, self.stops.window())
+
+    def set_off(self, equations: Equations) -> None:
+        """Leave the start or a stop. The right side may have jumped, so take it anew."""
+        member = self.member
+        new = member.is_in(NEW)
+        slope = equations.slope(member.direction() * member.time.get().high, member.y.get())
+        member.slope.set(slope)
+        member.phase.set(RUNNING)
+        with self.kernel.when(new):
+            self.control.begin(equations)
+        member.finish(~self.algebra.all_finite(slope), Status.NOT_FINITE)
+
+    def make_attempts(self, equations: Equations) -> None:
+        kernel, member, control = self.kernel, self.member, self.control
+        control.enter()
+        direction = member.direction()
+        lost = kernel.variable(ir.const(0, ir.I32), shared=True)
+        with kernel.loop():
+            step, y = control.propose(), member.y.get()
+            t, h = direction * step.start.high, direction * step.size
+            trial = self.method.step(equations, t, y, member.slope.get(), h)
+            accepted = self.saver.during(step, y, trial, control.accepts(y, trial, step))
+            with kernel.when(accepted, likely=True):
+                member.y.set(trial.y)
+                member.slope.set(trial.slope)
+            self.fuel.set(fuel := self.fuel.get() - 1)
+            kernel.exit_unless(control.update(step, accepted))
+            lost.set(waste := lost.get() + kernel.idle_lanes())
+            kernel.exit_unless((fuel > 0) & (waste <= self.patience))

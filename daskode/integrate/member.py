@@ -1,0 +1,112 @@
+"""The record of the member that a lane is solving, and that member's equations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import ir
+from ..algebra import Algebra, Vector
+from ..ir import Value
+from ..status import Status
+from .clock import Time, TimeVariable, choose
+from .layout import Recipe
+
+# A lane's phases. It is NEW at the start of a span and STOPPED at each later stop.
+IDLE, NEW, STOPPED, RUNNING, DONE = range(5)
+
+
+class Member:
+    """What a lane keeps from one attempt, and from one launch, to the next."""
+
+    def __init__(self, recipe: Recipe, algebra: Algebra):
+        self.recipe, self.algebra = recipe, algebra
+        self.kernel = kernel = algebra.kernel
+        self.model, self.real = recipe.model, recipe.real
+        # Integers as wide as the floats share their masks in a vector.
+        self.integer = ir.I32 if self.real == ir.F32 else ir.I64
+        self.index = kernel.local(ir.I64, kept=True)
+        self.phase, self.status, self.n_steps = (
+            kernel.local(self.integer, kept=True) for _ in range(3)
+        )
+        self.time, self.stop = TimeVariable(kernel), TimeVariable(kernel)
+        self.swept_ends = [
+            None if i is None else TimeVariable(kernel) for i in self.model.span_inputs
+        ]
+        self.inputs = algebra.register(self.model.inputs.n_columns, kept=True)
+        self.y = algebra.register(self.model.n_states, kept=True)
+        self.slope = algebra.register(self.model.n_states, kept=True)
+
+    def is_in(self, phase: int) -> Value:
+        return self.phase.get().eq(phase)
+
+    def finish(self, condition: Value, status: Status | Value) -> None:
+        with self.kernel.when(condition, likely=True):
+            self.status.set(status)
+            self.phase.set(DONE)
+
+    def _ends(self) -> list[Time]:
+        setting = self.recipe.setting
+        return [
+            swept.get() if swept else Time.of(setting(name), setting(name + "_low"))
+            for name, swept in zip(("start", "end"), self.swept_ends, strict=True)
+        ]
+
+    def direction(self) -> Value:
+        if self.recipe.forward:
+            return ir.const(1, self.real)
+        start, end = self._ends()
+        return ir.select(end.since(start) < 0, -1, 1, self.real)
+
+    def span(self) -> tuple[Time, Time]:
+        """The ends of the span, on the clock."""
+        (start, end), direction = self._ends(), self.direction()
+        return start.scaled(direction), end.scaled(direction)
+
+    def slack(self) -> Value:
+        """How far outside the span a time may lie, and still count as its end."""
+        start, end = self._ends()
+        return ir.maximum(start.resolution, end.resolution)
+
+    def begin(self, index: Value) -> None:
+        """Take up member number ``index``."""
+        algebra, recipe, n_inputs = self.algebra, self.recipe, self.model.inputs.n_columns
+        self.index.set(index)
+        inputs = algebra.generate(n_inputs, lambda column: recipe.input(column, index))
+        self.inputs.set(inputs)
+        for column, variable in zip(self.model.span_inputs, self.swept_ends, strict=True):
+            if column is not None and variable is not None:
+                low = None
+                if column in recipe.low_inputs:
+                    low = recipe.input(n_inputs + recipe.low_inputs.index(column), index)
+                variable.set(Time.of(algebra.element(inputs, column), low))
+        y0 = algebra.generate(self.model.n_states, recipe.given_y0)
+        y0 = algebra.call(self.model.initial, y0, inputs)
+        self.y.set(y0)
+        self.n_steps.set(0)
+        self.phase.set(NEW)
+
+        start, end = self.span()
+        has_span = ir.is_finite(end.since(start))
+        self.time.set(choose(has_span, start, Time.of(ir.const(float("nan"), self.real))))
+        magnitude = algebra.fold("add", abs, inputs)
+        self.finish(end.since(start).eq(0), Status.SUCCESS)
+        self.finish(
+            ~(has_span & algebra.all_finite(y0) & magnitude.eq(magnitude)), Status.BAD_INPUT
+        )
+
+
+@dataclass(frozen=True)
+class Equations:
+    """A member's right side, from one stop to the next."""
+
+    algebra: Algebra
+    rhs: ir.Function | ir.External
+    constants: list[Vector]
+    inline: bool
+    window: tuple[Value, Value] | None  # the times that the model may be shown
+
+    def slope(self, t: Value, y: Vector) -> Vector:
+        if self.window:
+            t = ir.minimum(ir.maximum(t, self.window[0]), self.window[1])
+        args = [self.algebra.pack([t]), y, *self.constants]
+        return self.algebra.call(self.rhs, *args, inline=self.inline)

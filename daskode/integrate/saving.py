@@ -1,0 +1,110 @@
+"""Write a member's results: at the output times, or at its end."""
+
+from __future__ import annotations
+
+import math
+
+from .. import ir
+from ..algebra import Vector
+from ..ir import Value
+from ..methods import Trial
+from ..status import Status
+from .clock import Interval, Timeline
+from .member import Member
+
+
+class Saver:
+    def __init__(self, member: Member):
+        self.member, self.kernel, self.algebra = member, member.kernel, member.algebra
+        self.setting = member.recipe.setting
+        self.n_outputs = member.model.outputs.n_results
+        self.times = None
+        if member.recipe.dense and self.n_outputs:
+            self.times = Timeline(self.kernel, "times", self.setting("n_times"))
+            self.origin = self.kernel.local(ir.I64, kept=True)  # the row of position 0
+
+    def begin(self) -> None:
+        member, times = self.member, self.times
+        if not times:
+            return
+        first = member.index.get() * times.length
+        self.origin.set(ir.select(self._descending(), first + times.length, first - 1))
+        times.rewind(member.direction())
+        if member.model.span_inputs != (None, None):
+            with self.kernel.loop():
+                early = times.upcoming.get().since(member.span()[0]) < -member.slack()
+                self.kernel.exit_unless(early & self._any_left(times))
+                self._write(None, ir.const(False, ir.BOOL))
+                times.advance(member.direction())
+
+    def during(self, step: Interval, y: Vector, trial: Trial, accepted: Value) -> Value:
+        """Write the outputs from a step's start until just before its end.
+
+        Returns ``accepted``, less the steps whose interpolant is needed but is not finite.
+        """
+        member, times, kernel = self.member, self.times, self.kernel
+        if not times:
+            return accepted
+        verdict = kernel.variable(accepted)
+        with kernel.when(accepted & (times.upcoming.get().since(step.end) < 0)):
+            dense = trial.dense()
+            verdict.set(finite := self.algebra.all_finite(dense[-1]))
+            direction, inverse = member.direction(), 1 / step.size
+            with kernel.when(finite, likely=True), kernel.loop():
+                time = times.upcoming.get()
+                theta = ir.maximum(time.since(step.start) * inverse, 0)
+                state = self.algebra.map(lambda *terms: _horner(theta, terms), y, *dense)
+                self._write(self._outputs(direction * time.high, state))
+                times.advance(direction)
+                kernel.exit_unless(times.upcoming.get().since(step.end) < 0)
+        return verdict.get()
+
+    def finish(self) -> None:
+        """Write what is left to write of a member that has ended."""
+        member, times, kernel = self.member, self.times, self.kernel
+        now, y, index = member.time.get(), member.y.get(), member.index.get()
+        t, status = member.direction() * now.high, member.status.get()
+        status = ir.select((status < 0) | self.algebra.all_finite(y), status, Status.NOT_FINITE)
+        kernel.store("status", index, status.cast(ir.I8))
+        kernel.store("t_final", index, t)
+        kernel.store("n_steps", index, member.n_steps.get().cast(ir.I32))
+        if times:
+            outputs = self._outputs(t, y)
+            reach = ir.select(status < 0, 0, member.slack())
+            with kernel.loop():
+                kernel.exit_unless(self._any_left(times))
+                reached = times.upcoming.get().since(now) <= reach
+                self._write(outputs, reached & status.ne(Status.BAD_INPUT))
+                times.advance(member.direction())
+        elif self.n_outputs:
+            self._write(self._outputs(t, y), status >= 0)
+
+    def _descending(self) -> Value:
+        return self.setting("times_descend").ne(0)
+
+    def _any_left(self, times: Timeline) -> Value:
+        position = times.position.get()
+        return (position > 0) & (position <= times.length)
+
+    def _outputs(self, t: Value, y: Vector) -> Vector:
+        outputs, inputs = self.member.model.outputs, self.member.inputs.get()
+        return self.algebra.call(outputs, self.algebra.pack([t]), y, inputs)
+
+    def _write(self, outputs: Vector | None, valid: Value | None = None) -> None:
+        row = self.member.index.get()
+        if self.times:
+            origin, position = self.origin.get(), self.times.position.get()
+            row = ir.select(self._descending(), origin - position, origin + position)
+        plane = self.setting("members") * self.setting("n_times")
+        for i in self.algebra.indices(self.n_outputs):
+            value = math.nan if outputs is None else self.algebra.element(outputs, i)
+            if valid is not None:
+                value = ir.select(valid, value, math.nan, self.member.real)
+            self.kernel.store("results", row + i * plane, value)
+
+
+def _horner(x: Value, coefficients: tuple[Value, ...]) -> Value:
+    total = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total

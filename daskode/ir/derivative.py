@@ -1,0 +1,105 @@
+"""Forward derivatives of expression graphs.
+
+A branch that is not taken adds nothing, and a slope that is infinite at zero, such as that of
+``sqrt``, counts as zero there: one such NaN would spoil every sum that it enters.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from .operations import ROUNDINGS
+from .values import F32, F64, Operand, Value, apply, const, ordered, select
+
+
+def _over(top: Operand, bottom: Value) -> Value:
+    return select(bottom.eq(0), 0, top / bottom)
+
+
+def _sign(x: Value) -> Value:
+    return select(x < 0, -1, 1, x.type)
+
+
+def _power(r: Value, x: Value, y: Value) -> tuple[Value, Value]:
+    at_zero = y.eq(1).cast(r.type)
+    return select(x.eq(0), at_zero, y * r / x), select(r.eq(0), 0, r * apply("log", x))
+
+
+def _digamma(x: Value) -> Value:
+    """The asymptotic series, after shifting the argument up by 10, with reflection."""
+    z = select(x < 0.5, 1 - x, x)
+    shift = sum(1 / (z + i) for i in range(10))
+    w = 1 / (z + 10)
+    series = const(0, x.type)
+    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + coefficient) * (w * w)
+    value = -apply("log", w) - 0.5 * w - series - shift
+    return select(x < 0.5, value - math.pi / apply("tan", math.pi * x), value)
+
+
+# The partial derivatives of each operation, given its result and its operands.
+_PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
+    "add": lambda r, a, b: (1, 1),
+    "sub": lambda r, a, b: (1, -1),
+    "mul": lambda r, a, b: (b, a),
+    "div": lambda r, a, b: (1 / b, -r * (1 / b)),
+    "fma": lambda r, a, b, c: (b, a, 1),
+    "neg": lambda r, x: (-1,),
+    "abs": lambda r, x: (_sign(x),),
+    "copysign": lambda r, a, b: (_sign(a) * _sign(r), 0),
+    "sqrt": lambda r, x: (_over(0.5, r),),
+    "cbrt": lambda r, x: (_over(1 / 3, r * r),),
+    "hypot": lambda r, a, b: (_over(a, r), _over(b, r)),
+    "pow": _power,
+    "exp": lambda r, x: (r,),
+    "expm1": lambda r, x: (r + 1,),
+    "log": lambda r, x: (_over(1, x),),
+    "log1p": lambda r, x: (1 / (1 + x),),
+    "sin": lambda r, x: (apply("cos", x),),
+    "cos": lambda r, x: (-apply("sin", x),),
+    "tan": lambda r, x: (1 + r * r,),
+    "asin": lambda r, x: (_over(1, apply("sqrt", 1 - x * x)),),
+    "acos": lambda r, x: (_over(-1, apply("sqrt", 1 - x * x)),),
+    "atan": lambda r, x: (1 / (1 + x * x),),
+    "atan2": lambda r, y, x: (_over(x, x * x + y * y), _over(-y, x * x + y * y)),
+    "sinh": lambda r, x: (apply("cosh", x),),
+    "cosh": lambda r, x: (apply("sinh", x),),
+    "tanh": lambda r, x: (1 - r * r,),
+    "asinh": lambda r, x: (1 / apply("sqrt", x * x + 1),),
+    "acosh": lambda r, x: (_over(1, apply("sqrt", x * x - 1)),),
+    "atanh": lambda r, x: (1 / (1 - x * x),),
+    "erf": lambda r, x: (2 / math.sqrt(math.pi) * apply("exp", -x * x),),
+    "erfc": lambda r, x: (-2 / math.sqrt(math.pi) * apply("exp", -x * x),),
+    "lgamma": lambda r, x: (_digamma(x),),
+    "tgamma": lambda r, x: (r * _digamma(x),),
+}
+
+Gradient = dict[int, Value]
+
+
+def gradients(results: Sequence[Value], variables: Sequence[Value]) -> list[Gradient]:
+    """For each result, its derivatives by position in ``variables``, without the known zeros."""
+    known: dict[Value, Gradient] = {v: {i: const(1, v.type)} for i, v in enumerate(variables)}
+    for value in ordered(results):
+        if value.type in (F32, F64) and any(arg in known for arg in value.args):
+            if gradient := _chain(value, [known.get(arg, {}) for arg in value.args]):
+                known[value] = gradient
+    return [known.get(result, {}) for result in results]
+
+
+def _chain(value: Value, inner: list[Gradient]) -> Gradient:
+    if value.op in ROUNDINGS:
+        return {}
+    if value.op in ("select", "min", "max"):
+        a, b = value.args[-2:]
+        first = {"select": value.args[0], "min": a < b, "max": a > b}[value.op]
+        left, right = inner[-2:]
+        return {i: select(first, left.get(i, 0), right.get(i, 0)) for i in left | right}
+    total: Gradient = {}
+    for partial, gradient in zip(_PARTIALS[value.op](value, *value.args), inner, strict=True):
+        if isinstance(partial, Value) or partial:
+            for i, derivative in gradient.items():
+                term = partial * derivative
+                total[i] = total[i] + term if i in total else term
+    return total

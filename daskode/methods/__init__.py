@@ -1,0 +1,25 @@
+"""One step for each family of methods. A method is a file of coefficients in ``tableaus/``."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+from .base import Method, System, Trial
+from .explicit import ExplicitRungeKutta
+
+_TABLEAUS = Path(__file__).with_name("tableaus")
+_FAMILIES = {"explicit_rk": ExplicitRungeKutta}
+
+
+@cache
+def names() -> list[str]:
+    return sorted(path.stem for path in _TABLEAUS.glob("*.json"))
+
+
+@cache
+def load(name: str) -> Method:
+    tableau = json.loads((_TABLEAUS / f"{name}.json").read_text(encoding="utf-8"))
+    return _FAMILIES[tableau["family"]](tableau)
+
+
+__all__ = ["Method", "System", "Trial", "load", "names"]

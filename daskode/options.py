@@ -1,0 +1,200 @@
+"""Check the options of a solve, and turn them and a model into a job."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import methods
+from .errors import ModelError, SolveWarning
+from .integrate import Recipe, Settings
+from .integrate.control import MAX_FIXED_STEPS
+from .ir import Function
+from .problem.build import FORMS
+from .problem.checks import check_positive, real_array, suggestion, whole_number
+from .problem.model import Model
+from .problem.ode import ODEProblem
+from .runtime import registry
+from .runtime.batch import Job
+
+_SCIPY_NAMES = {"rk23": "bs3", "rk45": "dopri5", "dop853": "vern9"}
+
+
+@dataclass
+class Options:
+    """The options that ``solve`` and ``Solver`` share. ``solve`` documents them."""
+
+    method: str = "auto"
+    t_eval: Any = None
+    rtol: float = 1e-6
+    atol: Any = None
+    dt: float | None = None
+    first_step: float | None = None
+    max_step: float | None = None
+    max_steps: int = 10**6
+    dtype: Any = "float64"
+    device: str = "auto"
+    form: str = "auto"
+    save: Any = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        self.dtype = _dtype(self.dtype)
+        self.method = self._method()
+        registry.parse(self.device)
+        self.device = self.device.lower()
+        if self.form not in FORMS:
+            raise ValueError(f"unknown form {self.form!r}. {suggestion(self.form, FORMS)}")
+        for name in ("dt", "first_step", "max_step"):
+            if (step := getattr(self, name)) is not None:
+                check_positive(name, step, infinite=name == "max_step")
+        if self.dt is not None and self.max_step is not None and self.dt > self.max_step:
+            raise ValueError(f"dt = {self.dt:g} is larger than max_step = {self.max_step:g}")
+        self.max_steps = min(whole_number("max_steps", self.max_steps), MAX_FIXED_STEPS - 10**8)
+        self.threads = None if self.threads is None else whole_number("threads", self.threads)
+        if self.rtol != 0:
+            check_positive("rtol", self.rtol)
+        least = 4 * float(np.finfo(self.dtype).eps)
+        if self.rtol < least and self.dt is None:
+            message = (
+                f"{self.dtype} cannot meet rtol = {self.rtol:g}, so it is raised to {least:.2g}"
+            )
+            warnings.warn(message, SolveWarning, stacklevel=4)
+            self.rtol = least
+
+    def _method(self) -> str:
+        if isinstance(self.method, type):  # one of SciPy's solver classes
+            self.method = self.method.__name__
+        name = str(self.method).lower()
+        name, known = _SCIPY_NAMES.get(name, name), ["auto", *methods.names()]
+        if name not in known:
+            raise ValueError(f"unknown method {self.method!r}. {suggestion(name, known)}")
+        if name != "auto" and self.dt is None and not methods.load(name).adaptive:
+            raise ValueError(f"the method {name} has no error estimate, so it needs dt")
+        return name
+
+    def device_for(self, job: Job, members: int) -> str:
+        """Small work stays on the CPU, where it is done before a GPU's driver could start."""
+        start, end = job.settings.t_span
+        steps = abs(end - start) / self.dt if self.dt else 200
+        small = members < 1000 or members * steps * job.recipe.cost < 1e9
+        return "cpu" if small and self.device == "auto" else self.device
+
+    def job(self, problem: ODEProblem, model: Model) -> Job:
+        swept_span = model.span_inputs != (None, None)
+        start, end = problem.t_span
+        if self.dt and not swept_span and abs(end - start) >= self.dt * MAX_FIXED_STEPS:
+            raise ValueError(f"dt = {self.dt:g} would take more than {MAX_FIXED_STEPS:,} steps")
+        bounded = self.dt or len(problem.t_stops) or self.max_step is not None
+        if model.unseen_switch is not None and not bounded:
+            raise ModelError(
+                f"the model {'branches' if model.unseen_switch else 'may branch'} on time where "
+                f"the solver cannot see it, so a step could pass over a pulse.\n{model.unseen_switch}"
+                "\nGive the times of its switches as t_stops, or a max_step shorter than its "
+                "shortest pulse. If it has none, pass max_step=np.inf."
+            )
+        if self.dtype == "float32":
+            _check_range(problem, model)
+        method = self.method
+        if method == "auto":
+            method = (
+                "tsit5"
+                if self.dt or self.rtol >= 1e-7
+                else "vern7"
+                if self.rtol >= 1e-10
+                else "vern9"
+            )
+        recipe = Recipe(
+            model,
+            method,
+            self.dtype,
+            adaptive=self.dt is None,
+            dense=self.t_eval is not None,
+            stops=len(problem.t_stops) > 0,
+            forward=start <= end and not swept_span,
+        )
+        settings = Settings(
+            problem.t_span,
+            problem.initial.view(float),
+            None if self.t_eval is None else _output_times(self.t_eval, problem, model),
+            problem.t_stops,
+            float(self.rtol),
+            _tolerances(self.atol, problem),
+            float(self.dt or 0),
+            float(self.first_step or 0),
+            float(self.max_step or math.inf),
+            self.max_steps,
+        )
+        return Job(recipe, settings)
+
+
+def _dtype(dtype: Any) -> str:
+    try:
+        if (name := np.dtype(dtype).name) in ("float32", "float64"):
+            return name
+    except TypeError:
+        pass
+    raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
+
+
+def _check_range(problem: ODEProblem, model: Model) -> None:
+    """Refuse numbers that float32 would silently turn into 0 or infinity."""
+    factors = [*problem.initial.view(float), *problem.t_span]
+    for function in (model.rhs, model.outputs):
+        code = function.code if isinstance(function, Function) else ()
+        used = [code[i] for op, _, args, _ in code if op in ("mul", "div") for i in args]
+        factors += [attr for op, _, _, attr in used if op == "const"]
+    limits = np.finfo(np.float32)
+    for number in factors:
+        if number and math.isfinite(number) and not limits.tiny <= abs(number) <= limits.max:
+            raise ValueError(
+                f"the problem has the number {number:g}, which float32 cannot hold. "
+                "Use dtype='float64', or other units"
+            )
+
+
+def _tolerances(atol: Any, problem: ODEProblem) -> np.ndarray | None:
+    """One for each real number of the state, negative where the default applies."""
+    n = len(problem.initial)
+    if atol is None:
+        return None
+    given = real_array(list(atol.values()) if isinstance(atol, Mapping) else atol, "atol")
+    if (given < 0).any():
+        raise ValueError(f"atol must not be negative, but holds {given.min()}")
+    if isinstance(atol, Mapping):
+        names = list(problem.y0) if isinstance(problem.y0, Mapping) else []
+        for name in atol.keys() - names:
+            hint = suggestion(name, names) if names else "y0 does not name its states."
+            raise ValueError(f"atol has {name!r}, which is not a state. {hint}")
+        given = np.array([atol.get(name, -1) for name in names] or -1, float)
+    if given.shape not in ((), (n,)):
+        raise ValueError(f"atol must be one number, or one for each of the {n} states")
+    return np.broadcast_to(given, n).repeat(1 + problem.states[0].complex)
+
+
+def _output_times(t_eval: Any, problem: ODEProblem, model: Model) -> np.ndarray:
+    times = np.atleast_1d(real_array(t_eval, "t_eval"))
+    if times.ndim != 1:
+        raise ValueError(f"t_eval must be 1-dimensional, but has shape {times.shape}")
+    gaps, (start, end) = np.diff(times), problem.t_span
+    if not ((gaps > 0).all() or (gaps < 0).all()):
+        raise ValueError("t_eval must be sorted, with no time repeated")
+    if model.span_inputs != (None, None):
+        return times
+    if (gaps * (end - start) < 0).any():
+        raise ValueError(
+            f"t_eval must be sorted in the direction of t_span, from {start:g} to {end:g}"
+        )
+    single = getattr(t_eval, "dtype", None) == np.float32
+    slack = 4 * np.finfo(np.float32 if single else float).eps * max(abs(start), abs(end))
+    inside = times.clip(min(start, end), max(start, end))
+    if (outside := times[abs(times - inside) > slack]).size:
+        raise ValueError(
+            f"t_eval has {float(outside[0])!r}, which is outside t_span {problem.t_span}"
+        )
+    return inside

@@ -1,0 +1,244 @@
+"""Compile a model with Numba, for the CPU kernel to call."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import itertools
+import numbers
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import ir as numba_ir
+from numba.core import rewrites, types
+from numba.extending import intrinsic
+
+from ..trace.snapshot import slots_of
+from ..trace.symbols import Untraceable
+from .binding import Root
+from .calls import NO_VALUE
+from .inputs import python_number
+from .untraced import Source, Untraced
+
+_njit = numba.njit(error_model="numpy", boundscheck=True)
+_CONVERSIONS = {"b": "{} != 0", "i": "int({})", "u": "int({})", "f": "{}", "c": "complex({}, {})"}
+
+
+@intrinsic
+def _pointer(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.intp), generate
+
+
+class _Live:
+    """Stands for a value that holds a swept input, since Numba would make a constant of it."""
+
+    def __init__(self, value: Any):
+        self.value, self.array = value, np.array([_for_numba(value)])
+        address, shape, dtype = self.array.ctypes.data, self.array.shape, self.array.dtype
+        self.view = _njit(lambda: numba.carray(_pointer(address), shape, dtype))
+        view = self.view
+        self.read = _njit(lambda: view()[0])
+
+    def __bool__(self) -> bool:
+        raise TypeError("not a constant")  # keeps Numba from pruning a branch on it
+
+
+@rewrites.register_rewrite("before-inference")
+class _ReadLive(rewrites.Rewrite):
+    """Turns each use of a ``_Live`` global or closure variable into a call that reads it."""
+
+    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+        self.block = block
+        self.uses = [
+            statement
+            for statement in block.find_insts(numba_ir.Assign)
+            if isinstance(statement.value, (numba_ir.Global, numba_ir.FreeVar))
+            and isinstance(statement.value.value, _Live)
+        ]
+        return bool(self.uses)
+
+    def apply(self) -> Any:
+        for use in self.uses:
+            reader = self.block.scope.make_temp(use.loc)
+            load = numba_ir.Assign(
+                numba_ir.Global("read", use.value.value.read, use.loc), reader, use.loc
+            )
+            self.block.body.insert(next(i for i, s in enumerate(self.block.body) if s is use), load)
+            use.value = numba_ir.Expr.call(reader, (), (), use.loc)
+        return self.block
+
+
+def _for_numba(value: Any) -> Any:
+    """Lists of numbers become arrays. Dicts and objects become records, which serve as either."""
+    if isinstance(value, list) and value and np.asarray(value).dtype.kind in "biufc":
+        return np.array(value)
+    if isinstance(value, (list, tuple)) and not hasattr(value, "_fields"):
+        return tuple(map(_for_numba, value))
+    if callable(value) or isinstance(value, (np.ndarray, np.generic, type(np), _Live)):
+        return value
+    parts = (
+        value
+        if isinstance(value, Mapping)
+        else getattr(value, "_asdict", lambda: slots_of(value))()
+    )
+    fields = {
+        name: np.asarray(part)
+        for name, part in parts.items()
+        if isinstance(name, str) and isinstance(part, (numbers.Number, np.ndarray))
+    }
+    if not fields:
+        return value
+    dtype = np.dtype([(name, part.dtype, part.shape) for name, part in fields.items()], align=True)
+    return np.array([tuple(fields.values())], dtype)[0]
+
+
+class _Text(str):
+    """An expression in the generated code."""
+
+
+@functools.lru_cache(maxsize=16)
+def compile_model(source: Untraced) -> Jitted:
+    try:
+        with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
+            return Jitted(source)
+    except Exception as error:  # Numba's own errors have no common base
+        raise Untraceable(f"Numba cannot compile the model:\n{error}") from error
+
+
+class Jitted:
+    """The addresses of a model's externals.
+
+    If ``lock`` is set, swept values pass through memory that one thread at a time may use.
+    """
+
+    def __init__(self, source: Untraced):
+        self.source, self.binding = source, source.bind(_njit)
+        self.lock: Any = None
+        # The generated text holds only numbers and names of our own. All else is in here.
+        self.names: dict[str, Any] = {"np": np}
+        self.setup: list[str] = []
+        self.lives: dict[int, _Live] = {}  # by the id of the value that each stands for
+        inputs = source.inputs
+        # This gives each swept value the type of its input.
+        self.binding.set_inputs(inputs.join([1] * inputs.n_columns, python_number))
+        columns = [f"p[{i}]" for i in range(inputs.n_columns)]
+        texts = inputs.join(columns, lambda kind, *parts: _CONVERSIONS[kind].format(*parts))
+        for place, text in zip(self.binding.places, texts, strict=True):
+            if place.root:
+                self._route(place.root, place.path, text)
+        for root in itertools.chain(*self.binding.roots.values()):
+            if root.kind != "bound":
+                root.set(_for_numba(root.get()))
+        called = any(isinstance(origin, int) for _, origin in source.saved)
+        self.members = [self._member(sources) for sources in source.slots[: 1 + called]]
+        sizes = 1, source.slope.size, inputs.n_columns
+        self.entries = [
+            _entry(member, *sizes, sum(variable.size for variable, _ in sources), out=4 - slot)
+            for slot, (member, sources) in enumerate(zip(self.members, source.slots, strict=False))
+        ]
+        self.addresses = [entry.address for entry in self.entries]
+
+    def slopes(self, t: np.ndarray, y: np.ndarray, p: np.ndarray) -> np.ndarray:
+        found = np.full(y.T.shape, np.nan)
+        with self.lock or contextlib.nullcontext():
+            for j, out in enumerate(found):
+                with contextlib.suppress(*NO_VALUE):
+                    self.members[0](t[j], y[:, j].copy(), p[:, j].copy(), out)
+        return found.T
+
+    def _name(self, value: Any) -> str:
+        if isinstance(value, _Text):
+            return value
+        self.names[name := f"value{len(self.names)}"] = value
+        return name
+
+    def _route(self, root: Root, path: tuple[Any, ...], text: str) -> None:
+        """Arrange for a member's input to reach the place that it varies."""
+        if root.kind == "argument" and not path:
+            return root.set(_Text(text))
+        self.lock = self.lock or threading.Lock()
+        if not isinstance(live := root.get(), _Live):
+            live = self.lives.get(id(root.get())) if path else None
+            live = self.lives[id(root.get())] = live or _Live(root.get())
+            root.set(live)
+        # A record's field must be named by a literal, and repr keeps any text from being code.
+        steps = "".join(f"[{part!r}]" for part in path)
+        self.setup.append(f"{self._name(live.view)}()[0]{steps} = {text}")
+
+    def _call(self, which: int) -> str:
+        args, kwargs = self.binding.call_arguments(which, _Text("t"), _Text("state.copy()"))
+        function = self.binding.functions[which]
+        while not hasattr(function, "py_func"):
+            if isinstance(function, functools.partial):
+                args, kwargs = [*function.args, *args], function.keywords | kwargs
+                function = function.func
+            else:
+                method = function if inspect.ismethod(function) else function.__call__
+                args, function = [method.__self__, *args], method.__func__
+        bound = inspect.signature(function.py_func).bind(*args, **kwargs)
+        bound.apply_defaults()
+        values = [*bound.args, *bound.kwargs.values()]
+        names = [self._name(self.lives.get(id(x)) or _for_numba(x)) for x in values]
+        return f"{self._name(function)}({', '.join(names)})"
+
+    def _member(self, sources: tuple[Source, ...]) -> Any:
+        state = "y.view(np.complex128)" if self.source.slope.complex else "y"
+        lines, row = [f"state = {state}", *self.setup], 0
+        for variable, source in sources:
+            if isinstance(source, slice):
+                values = f"y[{source.start}:{source.stop}]"
+            else:
+                values = f"np.asarray({self._call(source)}).ravel()"
+                values += ".astype(np.complex128).view(np.float64)" * variable.complex
+            lines.append(f"values{row} = {values}")
+            lines.append(f"for i in range({variable.size}): out[{row} + i] = values{row}[i]")
+            row += variable.size
+        namespace = dict(self.names)
+        exec("\n    ".join(["def member(t, y, p, out):", *lines]), namespace)
+        return _njit(namespace["member"])
+
+
+def _entry(member: Any, n_t: int, n_y: int, n_p: int, n_out: int, out: int) -> Any:
+    """The external that calls ``member`` for each active lane. ``out`` is its last array."""
+
+    @_njit
+    def each_lane(table: Any, active: Any, lanes: Any, real: Any) -> None:
+        ts = numba.carray(table[0], (n_t, lanes), real)
+        ys = numba.carray(table[1], (n_y, lanes), real)
+        ps = numba.carray(table[2], (n_p, lanes), real)
+        results = numba.carray(table[out], (n_out, lanes), real)
+        y, p, result = np.empty(n_y), np.empty(n_p), np.empty(n_out)
+        for lane in range(lanes):
+            if active >> lane & 1:
+                for i in range(n_y):
+                    y[i] = ys[i, lane]
+                for i in range(n_p):
+                    p[i] = ps[i, lane]
+                sound = guarded(np.float64(ts[0, lane]), y, p, result)
+                for i in range(n_out):
+                    results[i, lane] = result[i] if sound else np.nan
+
+    @_njit
+    def guarded(t: Any, y: Any, p: Any, result: Any) -> bool:
+        try:
+            member(t, y, p, result)
+        except Exception:
+            return False
+        return True
+
+    @numba.cfunc(types.void(types.CPointer(types.voidptr), *[types.int64] * 3))
+    def entry(table: Any, active: Any, lanes: Any, itemsize: Any) -> None:
+        if itemsize == 4:
+            each_lane(table, active, lanes, np.float32)
+        else:
+            each_lane(table, active, lanes, np.float64)
+
+    return entry

@@ -1,0 +1,179 @@
+"""The problem that users write down."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ..trace.snapshot import Snapshot
+from .checks import real_array, signature_of
+from .model import Variable
+
+RESERVED = ("status", "t_final", "n_steps", "t", "state")
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class ODEProblem:
+    """An initial value problem ``dy/dt = fun(t, y, ...)``.
+
+    A problem is immutable, but its functions are read anew at each solve, so a changed global
+    takes effect. A pickled problem carries the values that they read at that moment.
+
+    Parameters
+    ----------
+    fun : callable
+        The right side, as written for ``scipy.integrate.solve_ivp``.
+    t_span : (float, float)
+        The start and the end. The span may run backward or be of zero length.
+    y0 : mapping or sequence
+        The initial state. A mapping gives the result one variable for each name, and a sequence
+        gives it one variable ``y`` along a dimension ``state``. Values may be complex.
+    params : mapping or tuple, optional
+        Further arguments of the functions, by keyword or as SciPy's ``args``.
+    tfirst : bool, optional
+        False for ``fun(y, t, ...)``, as written for ``scipy.integrate.odeint``.
+    t_stops : sequence of float, optional
+        Times that no step may cross. Branches on time in a traced model need none.
+    observe : mapping of str to callable, optional
+        Derived quantities ``g(t, y, ...)``, saved like states. Each receives the parameters
+        that its signature names.
+
+    Examples
+    --------
+    >>> def decay(t, y, k=0.5):
+    ...     return [-k * y[0]]
+    >>> problem = ODEProblem(decay, t_span=(0, 10), y0={"x": 1})
+    """
+
+    fun: Callable[..., Any]
+    t_span: tuple[float, float]
+    y0: Mapping[str, complex] | np.ndarray
+    params: Mapping[str, Any] | tuple[Any, ...]
+    tfirst: bool
+    t_stops: np.ndarray
+    observe: Mapping[str, Callable[..., Any]]
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        t_span: Any,
+        y0: Any,
+        params: Mapping[str, Any] | tuple[Any, ...] | None = None,
+        *,
+        tfirst: bool | None = None,
+        t_stops: Any = (),
+        observe: Mapping[str, Callable[..., Any]] | None = None,
+    ):
+        span = real_array(t_span, "t_span")
+        if span.shape != (2,):
+            raise ValueError(f"t_span must be (start, end), but has shape {span.shape}")
+        if not isinstance(observe or {}, Mapping):
+            raise TypeError("observe must be a mapping from names to functions")
+        fields = {
+            "fun": fun,
+            "t_span": tuple(span.tolist()),
+            "y0": _checked_state(y0),
+            "params": _checked_params(params),
+            "tfirst": tfirst is None or bool(tfirst),
+            "t_stops": np.unique(real_array(t_stops, "t_stops")),
+            "observe": MappingProxyType(dict(observe or {})),
+        }
+        vars(self).update(fields)
+        self.t_stops.flags.writeable = False
+        _check_function("fun", fun, tfirst)
+        for name, function in self.observe.items():
+            _check_function(f"observe[{name!r}]", function, tfirst)
+        names = [*(variable.name for variable in self.states), *self.observe]
+        for name in names:
+            if not isinstance(name, str) or not name:
+                raise TypeError(f"states and observables are named by strings, not by {name!r}")
+            if name in RESERVED or names.count(name) > 1:
+                raise ValueError(f"the name {name!r} is already taken in the result; use another")
+
+    @property
+    def initial(self) -> np.ndarray:
+        """The initial state as an array."""
+        return np.array(list(self.y0.values())) if isinstance(self.y0, Mapping) else self.y0
+
+    @property
+    def states(self) -> tuple[Variable, ...]:
+        """The variables that the state becomes in a result."""
+        complex = self.initial.dtype.kind == "c"
+        if isinstance(self.y0, Mapping):
+            return tuple(Variable(name, complex=complex) for name in self.y0)
+        return (Variable("y", self.y0.shape, ("state",), complex),)
+
+    def snapshot(self) -> Snapshot:
+        """The functions and the parameters, with all that they read, as they are now."""
+        functions = [self.fun, *self.observe.values()]
+        params = dict(self.params) if isinstance(self.params, Mapping) else self.params
+        return Snapshot((functions, params), functions)
+
+    def __reduce__(self) -> Any:
+        """This serves ``copy.copy`` too, which thus freezes what the functions read."""
+        y0 = dict(self.y0) if isinstance(self.y0, Mapping) else self.y0
+        options = {"tfirst": self.tfirst, "t_stops": self.t_stops}
+        return _restore, (self.snapshot(), list(self.observe), self.t_span, y0, options)
+
+    def __dask_tokenize__(self) -> str:
+        return hashlib.sha256(pickle.dumps(self)).hexdigest()
+
+    def __repr__(self) -> str:
+        name = getattr(self.fun, "__name__", type(self.fun).__name__)
+        return f"<ODEProblem {name}: {len(self.initial)} states, t from {self.t_span[0]:g} to {self.t_span[1]:g}>"
+
+
+def _restore(
+    snapshot: Snapshot, names: list[str], t_span: Any, y0: Any, options: dict[str, Any]
+) -> ODEProblem:
+    (fun, *observables), params = snapshot.restore(compiled=True).root
+    observe = dict(zip(names, observables, strict=True))
+    return ODEProblem(fun, t_span, y0, params, observe=observe, **options)
+
+
+def _checked_state(y0: Any) -> Mapping[str, complex] | np.ndarray:
+    if hasattr(y0, "to_dict") and all(isinstance(name, str) for name in getattr(y0, "index", [0])):
+        y0 = y0.to_dict()
+    named = isinstance(y0, Mapping)
+    if named and (arrays := [name for name, value in y0.items() if np.ndim(value)]):
+        raise ValueError(
+            f"y0[{arrays[0]!r}] must be one number. To vary it, sweep '{arrays[0]}_init'"
+        )
+    values = np.atleast_1d(real_array(list(y0.values()) if named else y0, "y0", allow_complex=True))
+    if values.ndim != 1 or not values.size:
+        raise ValueError(f"y0 must be 1-dimensional and not empty, but has shape {values.shape}")
+    values.flags.writeable = False
+    return MappingProxyType(dict(zip(y0, values.tolist(), strict=True))) if named else values
+
+
+def _checked_params(params: Any) -> Mapping[str, Any] | tuple[Any, ...]:
+    if params is None or isinstance(params, Mapping):
+        return MappingProxyType(dict(params or {}))
+    if not isinstance(params, (tuple, list)):
+        raise TypeError(
+            f"params must be a mapping or a tuple, not {type(params).__name__}. "
+            "For one argument, write params=(value,)"
+        )
+    return tuple(params)
+
+
+def _check_function(role: str, function: Any, tfirst: bool | None) -> None:
+    if not callable(function):
+        raise TypeError(f"{role} must be a function, not {type(function).__name__}")
+    parameters = list(signature_of(function).parameters.values())
+    if len(parameters) < 2 and all(
+        p.kind is not inspect.Parameter.VAR_POSITIONAL for p in parameters
+    ):
+        raise TypeError(f"{role} must take the time and the state as its first two arguments")
+    if tfirst is None and len(parameters) > 1 and parameters[1].name in ("t", "time"):
+        raise ValueError(
+            f"the second argument of {role} is named {parameters[1].name!r}, so it seems written "
+            "for odeint. Pass tfirst=False, or tfirst=True if the time does come first"
+        )

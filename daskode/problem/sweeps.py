@@ -1,0 +1,266 @@
+"""Make sweeps, and read the ones that users bring."""
+
+from __future__ import annotations
+
+import math
+import operator
+import secrets
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .checks import real_array, suggestion
+from .inputs import Column, Inputs
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def grid(**axes: Any) -> xr.Dataset:
+    """Sweep every combination of some values.
+
+    Parameters
+    ----------
+    **axes : array_like
+        The values of each input. Each becomes a dimension, in the order given; a single number
+        adds none. Write ``**{"p.k": values}`` for a name that is not an identifier.
+
+    Returns
+    -------
+    xarray.Dataset
+        The axes as coordinates. Their product is never expanded in memory.
+
+    Examples
+    --------
+    >>> dict(grid(rho=[20, 28], sigma=[8, 10, 12]).sizes)
+    {'rho': 2, 'sigma': 3}
+    """
+    import xarray as xr
+
+    coords = {name: np.array(values) for name, values in axes.items()}
+    for name, values in coords.items():
+        if values.ndim > 1:
+            raise ValueError(
+                f"the axis {name!r} must be 1-dimensional, but has shape {values.shape}"
+            )
+    return xr.Dataset(coords=coords)
+
+
+def sample(
+    n: int, distributions: Mapping[str, Any], method: str = "sobol", seed: int | None = None
+) -> xr.Dataset:
+    """Sweep points drawn from independent distributions.
+
+    Parameters
+    ----------
+    n : int
+        The number of members. Sobol points are most even for a power of two.
+    distributions : mapping
+        For each input, a ``scipy.stats`` distribution, or ``(low, high)`` for a uniform one.
+    method : {"sobol", "lhs", "random"}
+        A scrambled Sobol sequence, a Latin hypercube, or independent draws.
+    seed : int, optional
+        Drawn if not given, and recorded in ``attrs["sweep_seed"]``.
+
+    Returns
+    -------
+    xarray.Dataset
+        One variable an input, along the dimension ``member``.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> sweep = sample(1024, {"rho": (20, 30), "sigma": stats.norm(10, 1)}, seed=1)
+    """
+    import xarray as xr
+    from scipy.stats import qmc
+
+    engines: dict[str, Callable[[int, Any], Any]] = {
+        "sobol": lambda d, rng: qmc.Sobol(d, bits=52, rng=rng).random(n),
+        "lhs": lambda d, rng: qmc.LatinHypercube(d, rng=rng).random(n),
+        "random": lambda d, rng: rng.random((n, d)),
+    }
+    if str(method).lower() not in engines:
+        raise ValueError(f"unknown sampling method {method!r}. {suggestion(method, engines)}")
+    if operator.index(n) < 0:
+        raise ValueError(f"n must not be negative, but is {n}")
+    if not isinstance(distributions, Mapping) or not distributions:
+        raise TypeError("distributions must map at least one input name to a distribution")
+    quantiles = {name: _quantile(name, value) for name, value in distributions.items()}
+    seed = secrets.randbits(63) if seed is None else operator.index(seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The balance properties")
+        points = engines[method.lower()](len(quantiles), np.random.default_rng(seed))
+    points = np.clip(points, 2.0**-53, None)  # the quantile of 0 may be infinite
+    columns = {name: f(points[:, i]) for i, (name, f) in enumerate(quantiles.items())}
+    for name, values in columns.items():
+        if np.isnan(values).any():
+            raise ValueError(f"the distribution of {name!r} gives NaN; check its parameters")
+    return xr.Dataset({k: ("member", v) for k, v in columns.items()}, attrs={"sweep_seed": seed})
+
+
+def _quantile(name: str, distribution: Any) -> Callable[[np.ndarray], np.ndarray]:
+    if function := getattr(distribution, "ppf", None) or getattr(distribution, "icdf", None):
+        return function
+    ends = real_array(distribution, f"the range of {name!r}")
+    if ends.shape != (2,) or ends[0] > ends[1]:
+        raise ValueError(f"{name!r} needs a distribution or (low, high), not {distribution!r}")
+    return lambda u: ends[0] + (ends[1] - ends[0]) * u
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A sweep whose names are sorted into inputs and labels.
+
+    Attributes
+    ----------
+    dataset
+        Its variables and coordinates, which are all coordinates of the result.
+    arrays
+        Each input as a NumPy or Dask array with one axis a dimension, of length 1 where it
+        does not vary.
+    """
+
+    dataset: xr.Dataset
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    inputs: Inputs
+    arrays: list[Any]
+
+    @classmethod
+    def read(
+        cls, sweep: Any, is_input: Callable[[Any], bool], refuse: Callable[[Any], None]
+    ) -> Sweep:
+        """``refuse`` raises for a name that is neither an input nor a label."""
+        dataset, labels = _as_dataset(sweep)
+        variables = dict(dataset.variables)
+        names = [name for name in variables if is_input(name)]
+        spanned = {dim for name in names for dim in variables[name].dims}
+        for name, variable in variables.items():
+            index = name in dataset.xindexes and set(variable.dims) <= spanned
+            if name not in names and name not in labels and not index and _is_numeric(variable):
+                refuse(name)
+        dims, shape = tuple(dataset.sizes), tuple(dataset.sizes.values())
+        arrays = []
+        for name in names:
+            variable = variables[name]
+            order = [variable.dims.index(dim) for dim in dims if dim in variable.dims]
+            new_axes = tuple(slice(None) if dim in variable.dims else None for dim in dims)
+            arrays.append(_numbers(name, variable).transpose(order)[(*new_axes, ...)])
+        kinds = "".join(array.dtype.kind for array in arrays)
+        return cls(dataset, dims, shape, Inputs(tuple(map(str, names)), kinds), arrays)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def lazy(self) -> bool:
+        return not all(isinstance(array, np.ndarray) for array in self.arrays)
+
+    def blocks(self, region: tuple[slice, ...]) -> list[Any]:
+        """The part of each input that a box of members needs."""
+        return [
+            array[
+                (
+                    *(
+                        s if n > 1 else slice(None)
+                        for s, n in zip(region, array.shape, strict=True)
+                    ),
+                    ...,
+                )
+            ]
+            for array in self.arrays
+        ]
+
+    def members(self, numbers: Sequence[int]) -> list[np.ndarray]:
+        """Each input's values for some members, by their flat index."""
+        index = np.unravel_index(numbers, self.shape or (1,))
+        values = []
+        for array in self.arrays:
+            array = array if array.ndim else array[None]
+            own = tuple(i % n for i, n in zip(index, array.shape, strict=True))
+            values.append(np.asarray(getattr(array, "vindex", array)[own]))
+        return values
+
+    def spread(self, count: int) -> np.ndarray:
+        """The numbers of a few members from all over, or from the start of a lazy sweep."""
+        if self.lazy or self.size <= count:
+            return np.arange(min(count, self.size))
+        # Steps of the golden ratio fall into line with no grid.
+        fractions = np.arange(count - 1) * 0.6180339887498949 % 1
+        return np.append((fractions * self.size).astype(np.int64), self.size - 1)
+
+
+def columns_of(blocks: Sequence[np.ndarray], shape: tuple[int, ...]) -> list[Column]:
+    """The columns for a box of members, from its ``Sweep.blocks``."""
+    columns = []
+    for block in blocks:
+        axes = [axis for axis, length in enumerate(block.shape) if length > 1] or [len(shape)]
+        first, end = axes[0], axes[-1] + 1
+        filled = (1,) * first + shape[first:end] + (1,) * (len(shape) - end)
+        values = block if block.shape == filled else np.broadcast_to(block, filled)
+        columns.append(Column(values.reshape(-1), max(1, math.prod(shape[end:]))))
+    return columns
+
+
+def _as_dataset(sweep: Any) -> tuple[xr.Dataset, list[Any]]:
+    """A sweep as a Dataset, and the names of a table's index."""
+    import pandas as pd
+    import xarray as xr
+
+    if sweep is None or isinstance(sweep, xr.Dataset):
+        return xr.Dataset() if sweep is None else sweep, []
+    if isinstance(sweep, xr.DataArray) and sweep.name is not None:
+        return sweep.reset_coords(
+            drop=False
+        ) if sweep.name not in sweep.coords else sweep.coords.to_dataset(), []
+    if not isinstance(sweep, pd.DataFrame):
+        raise TypeError(
+            f"a sweep is an xarray.Dataset or a pandas.DataFrame, not {type(sweep).__name__}. "
+            "Use dk.grid(**values) for every combination, or pandas.DataFrame(values) for rows"
+        )
+    index = sweep.index
+    dim = "member" if index.nlevels > 1 or index.name is None else index.name
+    levels = [dim] if index.nlevels == 1 else [n or f"level_{i}" for i, n in enumerate(index.names)]
+    columns = [(name, index.get_level_values(i)) for i, name in enumerate(levels)]
+    if index.name is None and dim in sweep.columns:
+        columns = columns[index.nlevels == 1 :]
+    columns += sweep.infer_objects().items()
+    names = [name for name, _ in columns]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"the sweep has two columns named {twice[0]!r}")
+    return xr.Dataset(coords={name: (dim, _to_numpy(x)) for name, x in columns}), levels
+
+
+def _to_numpy(column: Any) -> np.ndarray:
+    if column.dtype.kind in "biuf" and column.hasnans:  # pandas.NA is not a number
+        return column.to_numpy(float, na_value=np.nan)
+    return column.to_numpy()
+
+
+def _is_numeric(variable: Any) -> bool:
+    if variable.dtype.kind == "O" and variable.chunks is None:
+        return all(isinstance(x, (int, float, np.number)) for x in variable.values.flat)
+    return variable.dtype.kind in "biufc"
+
+
+def _numbers(name: Hashable, variable: Any) -> Any:
+    if not _is_numeric(variable):
+        values = variable.values.ravel() if variable.chunks is None else []
+        odd = [f"; it has {x!r} at position {i}" for i, x in enumerate(values) if not _parses(x)]
+        raise TypeError(
+            f"the input {name!r} must be numeric, not {variable.dtype}{''.join(odd[:1])}"
+        )
+    data = variable.data if variable.chunks else variable.values
+    return data.astype(float) if data.dtype.kind == "O" else data
+
+
+def _parses(value: Any) -> bool:
+    try:
+        return float(value) is not None
+    except (TypeError, ValueError):
+        return False

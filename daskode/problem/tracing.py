@@ -1,0 +1,132 @@
+"""Trace a problem's functions, and check the result against the functions themselves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from ..errors import ModelError
+from ..ir import F64, Function, Value, interpreter
+from ..trace.arrays import Masked, has_symbols
+from ..trace.functions import where
+from ..trace.heap import Join, objects
+from ..trace.machine import Machine
+from ..trace.snapshot import Snapshot
+from ..trace.symbols import NUMBERS, Complex, Symbol, Untraceable, is_complex, real
+from .binding import Binding
+from .calls import flat, on_members, real_rows
+from .inputs import Inputs
+from .model import Variable
+from .ode import ODEProblem
+from .probes import Probes, check_repeatable, describe_mismatch
+
+MAX_STATES = 2000
+MAX_OPERATIONS = 200_000
+
+
+def input_symbol(kind: str, first: Value, second: Value | None = None) -> Any:
+    if second is not None:
+        return Complex(Symbol(first, False), Symbol(second, False))
+    return Symbol(first.cast(ir.BOOL if kind == "b" else F64), False)
+
+
+class Tracer:
+    """Gives each function's results as expressions in ``([t], y, p)``."""
+
+    def __init__(self, problem: ODEProblem, snapshot: Snapshot, inputs: Inputs, machine: Machine):
+        self.problem, self.machine = problem, machine
+        self.binding = Binding(problem, snapshot.restore(machine.wrap))
+        self.binding.choose_inputs(inputs)
+        self.inputs, self.complex = inputs, problem.initial.dtype.kind == "c"
+        self.sizes = 1, len(problem.initial) * (1 + self.complex), inputs.n_columns
+        machine.lasting = self.binding.copy.objects
+
+    def arguments(self, t: Value, y: Sequence[Value]) -> tuple[Any, Any]:
+        state: list[Any] = [Symbol(value) for value in y]
+        state = [*map(Complex, state[::2], state[1::2])] if self.complex else state
+        return Symbol(t, numpy=self.problem.tfirst), objects(state)
+
+    def array_arguments(self, t: Value, y: Sequence[Value]) -> tuple[Any, Any]:
+        """For a model of whole arrays: one member, whose state is plain, so FFTs and such work."""
+        return objects([Symbol(t)]), self.problem.initial[:, None].copy()
+
+    def trace(self, which: int, array_form: bool = False) -> np.ndarray:
+        """One function's result, as an array of numbers and symbols."""
+        machine, heap = self.machine, self.machine.heap
+        arguments = self.array_arguments if array_form else self.arguments
+        (t,), y, p = ir.params(self.sizes)
+        with machine.tracing():
+            self.binding.set_inputs(self.inputs.join(p, input_symbol), machine.library.set_item)
+            before = heap.save()
+            result = self._call(which, *arguments(t, y))
+            after_one = heap.save()
+            if heap.outlives(heap.differences(before, after_one), machine.lasting):
+                # Whatever a second call changes again is made unknown. The result must not care.
+                (other_t, unknown), other_y = ir.params([*self.sizes, 2, len(y)])[3:]
+                self._call(which, *arguments(other_t, other_y))
+                join = Join(heap, Symbol(unknown > 0), (after_one, heap.save()))
+                heap.restore(join.state(matters=lambda obj: False))
+                if _identity(self._call(which, *arguments(t, y))) != _identity(result):
+                    raise ModelError(
+                        "the model has hidden state: its result depends on what an earlier call "
+                        "wrote to an object or a global. A solver calls it at trial points, in "
+                        "no fixed order, so keep what it must remember in y"
+                    )
+        return result
+
+    def _call(self, which: int, t: Any, y: Any) -> np.ndarray:
+        args, kwargs = self.binding.call_arguments(which, t, y)
+        result = self.machine.trace(self.binding.functions[which], args, kwargs, self._as_array)
+        failed = Symbol(self.machine.failure)
+        return result if failed.value.is_const(0) else objects(where(failed, math.nan, result))
+
+    def _as_array(self, result: Any) -> Any:
+        result = self.machine.library.gather(result)
+        if result is None:
+            self.machine.deliberate.append(error := TypeError("the function returns None"))
+            raise error
+        if isinstance(result, Masked):
+            len(result)
+        if isinstance(result, (list, tuple)) and len({np.shape(x) for x in result}) > 1:
+            result = flat([objects(x) for x in result])
+        array = objects(result).copy()
+        for element in array.flat:
+            if not isinstance(element, NUMBERS):
+                float(element)
+        return array
+
+
+def _identity(array: np.ndarray) -> list[Value]:
+    return [real(part) for x in array.flat for part in (x.real, x.imag)]
+
+
+def flatten(array: np.ndarray, variable: Variable) -> list[Value]:
+    parts = [(x.real, x.imag) if variable.complex else (x,) for x in array.flat]
+    return [real(part) for pair in parts for part in pair]
+
+
+def holds_complex(result: Any) -> bool:
+    array = flat(result)
+    return any(map(is_complex, array.flat)) if has_symbols(array) else array.dtype.kind == "c"
+
+
+def check(
+    probes: Probes, which: int, variable: Variable, function: Function, tables: np.ndarray
+) -> None:
+    """Compare a trace with its function on real numbers."""
+    branches = any(op in ("select", "min", "max") for op, *_ in function.code)
+    t, y, p = points = probes.scattered(24 if branches else 4, wild=True)
+    args = [[t], real_rows(y, y.dtype.kind == "c"), p]
+    found = np.empty((variable.size, len(t)))
+    for row, values in zip(
+        found, interpreter.call(function, args, {"tables": tables}), strict=True
+    ):
+        row[:] = values
+    expected = on_members(probes.binding, which, variable, points)
+    if mismatch := describe_mismatch(points, expected, found):
+        check_repeatable(expected, on_members(probes.binding, which, variable, points))
+        raise Untraceable(f"its translation is wrong: {mismatch}")

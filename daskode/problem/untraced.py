@@ -1,0 +1,142 @@
+"""Models that are called, not traced: on whole arrays, or on one member at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import ModelError, SolveWarning
+from ..trace.symbols import Untraceable
+from .binding import Binding
+from .calls import Points, on_arrays, on_members, real_rows
+from .inputs import Inputs
+from .model import Variable
+from .ode import ODEProblem
+from .probes import Probes, check_repeatable, describe_mismatch
+
+# A variable, with the number of the function that gives it or else with its rows of the state.
+Source = tuple[Variable, int | slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Untraced:
+    """A problem that no one else holds, so that its functions stay as they were.
+
+    ``slope`` is the layout of the right side's result.
+    """
+
+    problem: ODEProblem
+    inputs: Inputs
+    form: str
+    slope: Variable
+    saved: tuple[Source, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        content = self.problem.snapshot(), self.problem.tfirst, self.inputs.names, self.inputs.kinds
+        return hashlib.sha256(pickle.dumps(content) + repr(self.saved).encode()).hexdigest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: Any) -> bool:
+        return (self.digest, self.slope) == (other.digest, other.slope)
+
+    @property
+    def slots(self) -> list[tuple[Source, ...]]:
+        """What each of the model's externals gives."""
+        return [((self.slope, 0),), self.saved]
+
+    def bind(self, wrap: Any = None, compiled: bool = False) -> Binding:
+        binding = Binding(self.problem, self.problem.snapshot().restore(wrap, compiled))
+        binding.choose_inputs(self.inputs)
+        return binding
+
+    def jitted(self) -> Any:
+        from .jitted import compile_model
+
+        return compile_model(self)
+
+    def callbacks(self, xp: Any) -> list[Callable[..., None]]:
+        """The externals for one thread, as the interpreter calls them."""
+        binding = self.bind()
+        if all(place.root is None or place.root.kind == "argument" for place in binding.places):
+            # Helpers that Numba compiled have their globals built in, so none may be swept.
+            binding = self.bind(compiled=True)
+        return [partial(self._fill, binding, sources, xp) for sources in self.slots]
+
+    def _evaluate(
+        self, binding: Binding, which: int, variable: Variable, points: Points, xp: Any
+    ) -> Any:
+        if self.form == "array":
+            return on_arrays(binding, which, variable, points, xp)
+        return on_members(binding, which, variable, points)
+
+    def _fill(
+        self, binding: Binding, sources: Any, xp: Any, args: Sequence[Any], active: Any, out: Any
+    ) -> None:
+        lanes = slice(None) if active.all() else xp.flatnonzero(active)
+        t, y, p = args[0][0, lanes], args[1][:, lanes], args[2][:, lanes]
+        points = t, y[::2] + 1j * y[1::2] if self.slope.complex else y, p
+        row = 0
+        with np.errstate(all="ignore"):
+            for variable, source in sources:
+                out[row : row + variable.size, lanes] = (
+                    y[source]
+                    if isinstance(source, slice)
+                    else self._evaluate(binding, source, variable, points, xp)
+                )
+                row += variable.size
+
+    def check(self, probes: Probes, variables: Sequence[Variable]) -> None:
+        """Refuse a model that is no function of each member alone, or that Numba changes."""
+        points = probes.scattered(7 + (self.slope.shape == (7,)))  # never square
+
+        def evaluate(points: Points) -> np.ndarray:
+            parts = [self._evaluate(probes.binding, *x, points, np) for x in enumerate(variables)]
+            return np.concatenate(parts)
+
+        expected = evaluate(points)
+        check_repeatable(expected, evaluate(points))
+        if self.form == "array":
+            alone = np.hstack(
+                [evaluate([x[..., [j]] for x in points]) for j in range(len(points[0]))]
+            )
+            if mismatch := describe_mismatch(points, alone, expected):
+                raise ModelError(
+                    f"with form='array' the model mixes its members: {mismatch}. They lie along "
+                    "the last axis, so give axis=0 to functions such as sum, roll, norm and fft"
+                )
+        if self.form == "numba":
+            found = self.jitted().slopes(
+                points[0], real_rows(points[1], self.slope.complex), points[2]
+            )
+            if mismatch := describe_mismatch(points, expected[: self.slope.size], found):
+                raise Untraceable(f"Numba changes the model: {mismatch}")
+        for name, place, column in zip(
+            self.inputs.names, probes.binding.places, self.inputs.starts, strict=False
+        ):
+            if place.root and not self._matters(column, points, expected, evaluate):
+                warnings.warn(
+                    f"the input {name!r} changed nothing at the points where the model was tried. "
+                    "Check that it reaches the model's result",
+                    SolveWarning,
+                    stacklevel=7,
+                )
+
+    @staticmethod
+    def _matters(column: int, points: Points, expected: np.ndarray, evaluate: Any) -> bool:
+        t, y, p = points
+        for values in (np.roll(p[column], 1), 0 * p[column], 2 * p[column] + 1):
+            changed = p.copy()
+            changed[column] = values
+            if not np.array_equal(evaluate((t, y, changed)), expected, equal_nan=True):
+                return True
+        return False

@@ -1,0 +1,123 @@
+"""Give the arrays of a solve their dimensions, coordinates and attributes."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import SolveWarning
+from ..problem.model import Variable
+from ..problem.sweeps import Sweep
+from ..status import Status
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True)
+class Field:
+    """A variable of the result. ``dims`` and ``shape`` are what follows those of the sweep."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+class Labels:
+    """The shape of a result."""
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        variables: Sequence[Variable],
+        times: Any,
+        real: str,
+        attrs: dict[str, Any],
+    ):
+        self.sweep, self.attrs = sweep, attrs
+        self.coords = {} if times is None else {"t": times}
+        dims, shape = (("t",), times.shape) if self.coords else ((), ())
+        self.fields = {
+            v.name: Field(
+                dims + v.dims, shape + v.shape, np.result_type(real, 1j if v.complex else 1.0)
+            )
+            for v in variables
+        }
+        flags = {
+            "flag_values": [status.value for status in Status],
+            "flag_meanings": " ".join(status.name.lower() for status in Status),
+        }
+        self.fields["status"] = Field((), (), np.dtype("int8"), flags)
+        self.fields["t_final"] = Field((), (), np.dtype(real))
+        self.fields["n_steps"] = Field((), (), np.dtype("int32"))
+        own = {*self.fields, *(dim for f in self.fields.values() for dim in f.dims)}
+        if clashes := [name for name in (*sweep.dataset.variables, *sweep.dims) if name in own]:
+            raise ValueError(
+                f"the sweep has {clashes[0]!r}, which the result needs for a variable or a "
+                "dimension of its own. Rename one of them"
+            )
+
+    def dataset(self, arrays: Mapping[str, Any], devices: str) -> xr.Dataset:
+        import xarray as xr
+
+        source = self.sweep.dataset
+        coords = (
+            source.set_coords(list(source.data_vars)).coords if source.data_vars else source.coords
+        )
+        variables = {
+            name: xr.Variable(self.sweep.dims + f.dims, arrays[name], f.attrs, fastpath=True)
+            for name, f in self.fields.items()
+            if name in arrays
+        }
+        seed = {key: value for key, value in source.attrs.items() if key == "sweep_seed"}
+        dataset = xr.Dataset(variables, coords, self.attrs | {"devices": devices} | seed)
+        return dataset.assign_coords(self.coords) if self.coords else dataset
+
+
+@dataclass
+class Summary:
+    """How some members fared: counts by cause of failure, and the index of one that failed."""
+
+    devices: list[str] = field(default_factory=list)
+    failures: dict[str, int] = field(default_factory=dict)
+    example: list[int] | None = None
+
+    @classmethod
+    def of(cls, status: np.ndarray, device: object, corner: Sequence[int]) -> Summary:
+        """``corner`` is the index in the sweep of the first of these members."""
+        if not status.size or status.min() >= 0:
+            return cls([str(device)])
+        codes, counts = np.unique(status[status < 0], return_counts=True)
+        failures = {Status(c).name.lower(): int(n) for c, n in zip(codes, counts, strict=True)}
+        index = np.unravel_index(np.argmax(status < 0), status.shape)
+        return cls(
+            [str(device)], failures, [int(i + j) for i, j in zip(index, corner, strict=True)]
+        )
+
+    def add(self, other: Summary) -> None:
+        self.devices = sorted({*self.devices, *other.devices})
+        self.failures = dict(Counter(self.failures) + Counter(other.failures))
+        examples = [x for x in (self.example, other.example) if x is not None]
+        self.example = min(examples, default=None)
+
+    def warn(self, sweep: Sweep) -> None:
+        if self.example is None:
+            return
+        number = int(np.ravel_multi_index(self.example, sweep.shape)) if sweep.shape else 0
+        values: dict[Hashable, Any] = dict(
+            zip(sweep.inputs.names, sweep.members([number]), strict=True)
+        )
+        inputs = ", ".join(f"{name}={value.item():.10g}" for name, value in values.items())
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(self.failures.items()))
+        warnings.warn(
+            f"{sum(self.failures.values()):,} of {sweep.size:,} members failed ({causes})"
+            f"{', such as the one with ' if inputs else ''}{inputs}. See the variable 'status'.",
+            SolveWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,95 @@
+"""What a device is given to solve, and the arrays that it gives back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..integrate import Recipe, Settings
+from ..integrate.layout import low_part
+from ..problem.inputs import Column
+
+# The buffers that a kernel writes. "results" has one row an output, and the others one in all.
+Arrays = dict[str, Any]
+PER_MEMBER = ("status", "t_final", "n_steps")
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """All that is the same for the members of one solve."""
+
+    recipe: Recipe
+    settings: Settings
+
+    @cached_property
+    def buffers(self) -> dict[str, np.ndarray]:
+        return self.settings.buffers(self.recipe)
+
+    @cached_property
+    def widths(self) -> dict[str, tuple[int, int, str]]:
+        """For each written buffer, its rows, its elements a member in each, and their type."""
+        types = self.recipe.buffers()[1]
+        results = self.recipe.model.outputs.n_results, self.settings.n_times, types["results"]
+        return {"results": results} | {name: (1, 1, types[name]) for name in PER_MEMBER}
+
+    @cached_property
+    def member_bytes(self) -> int:
+        return sum(a * b * np.dtype(type).itemsize for a, b, type in self.widths.values())
+
+    def allocate(self, count: int, xp: Any = np) -> Arrays:
+        return {name: xp.empty((a, count * b), t) for name, (a, b, t) in self.widths.items()}
+
+    def variables(self, arrays: Arrays, shape: tuple[int, ...]) -> dict[str, Any]:
+        """The variables of a result, as views with the members first."""
+        times = () if self.settings.t_eval is None else (self.settings.n_times,)
+        named, row = {}, 0
+        for variable in self.recipe.model.variables:
+            rows = arrays["results"][row : row + variable.size]
+            row += variable.size
+            if variable.complex:
+                rows = rows[::2] + 1j * rows[1::2]
+            named[variable.name] = rows.T.reshape(shape + times + variable.shape)
+        return named | {name: arrays[name].reshape(shape) for name in PER_MEMBER}
+
+
+class Batch:
+    """Some members of a job.
+
+    Attributes
+    ----------
+    inputs, layout
+        The ``inputs`` buffer, and where each column lies in it.
+    threads
+        The most CPU threads to use, or None for all that the process may.
+    report
+        Is told now and then how many more members have been started.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        count: int,
+        columns: Sequence[Column],
+        threads: int | None = None,
+        report: Callable[[int], None] = lambda count: None,
+        xp: Any = np,
+    ):
+        self.job, self.count, self.threads, self.report, self.xp = job, count, threads, report, xp
+        real = job.recipe.real
+        times = [columns[i] for i in job.recipe.low_inputs]
+        columns = [*columns, *(Column(low_part(c.values, real), c.repeat) for c in times)]
+        self.layout: list[int] = []
+        self.inputs = xp.empty(sum([len(column.values) for column in columns]) or 1, real)
+        offset = 0
+        for values, repeat in columns:
+            self.layout += offset, repeat, len(values)
+            self.inputs[offset : offset + len(values)] = values
+            offset += len(values)
+
+    def ints(self, origin: int = 0, count: float = math.inf) -> np.ndarray:
+        return self.job.settings.ints(int(min(count, self.count)), origin, self.layout)

@@ -1,0 +1,162 @@
+"""The CPU: one member a vector lane, one vector a thread."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ..codegen import llvm
+from ..integrate import Recipe, build_kernel
+from . import cache, externals, jit, stepwise
+from .batch import Arrays, Batch
+from .device import Device
+
+# Instructions in a launch. The first is short, and alone, as most of it would pass before another
+# thread could start. The others end often enough for Ctrl-C.
+_FIRST_LAUNCH, _LAUNCH = 200_000, 30_000_000
+_LARGEST_PIECE = 2**16
+# With this many states, a few lanes give a model of whole arrays enough to do at each call.
+_MANY_STATES = 256
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    from dask.system import CPU_COUNT  # knows of container limits
+
+    affinity = getattr(os, "sched_getaffinity", None)
+    return min(CPU_COUNT, len(affinity(0))) if affinity else CPU_COUNT
+
+
+def lanes_for(recipe: Recipe) -> int:
+    """Several registers' worth: a step is a long chain, and one register would wait on itself."""
+    native = jit.vector_bytes() // np.dtype(recipe.real).itemsize
+    if recipe.model.form == "array":
+        return 16
+    return int(os.environ.get("LANES", 2)) * native
+
+
+class CPU(Device):
+    kind = "cpu"
+
+    @functools.cached_property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{jit.host()[1]}, {8 * jit.vector_bytes()}-bit vectors"
+
+    def prepare(self, recipe: Recipe) -> _Code | None:
+        if recipe.model.form == "array" and recipe.model.n_states < _MANY_STATES:
+            return None
+        return cache.in_memory.get(("cpu", recipe.digest), lambda: _Code(recipe))
+
+    def solve(self, batch: Batch) -> Arrays:
+        code = self.prepare(batch.job.recipe)
+        return _Run(batch, code).all() if code else stepwise.solve(batch, np, elements=2**16)
+
+
+class _Code:
+    def __init__(self, recipe: Recipe):
+        self.lanes = lanes_for(recipe)
+
+        def build() -> tuple[bytes, int]:
+            text, memory = llvm.render(build_kernel(recipe, self.lanes), self.lanes)
+            return jit.compile_text(text), memory
+
+        binary, self.memory = cache.on_disk(f"{jit.identity()} {self.lanes} {recipe.digest}", build)
+        self.code = jit.Code(binary)
+        self.buffers = [name for group in recipe.buffers() for name in group]
+
+
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+class _Run:
+    """Hands out pieces of a batch to threads, which write straight into the result."""
+
+    busy: set[object] = set()  # a token for each thread of the process that is solving
+
+    def __init__(self, batch: Batch, code: _Code):
+        self.batch, self.code, self.job = batch, code, batch.job
+        self.arrays = batch.job.allocate(batch.count)
+        self.buffers = self.job.buffers | self.arrays
+        self.buffers |= {"inputs": batch.inputs, "ints": batch.ints()}
+        self.lock = threading.Lock()
+        self.next, self.threads, self.cancelled = 0, 1, False
+
+    def all(self) -> Arrays:
+        with externals.of(self.job.recipe.model) as (most_threads, supply):
+            vector = _Vector(self, supply())
+            self.next = vector.launch(0, min(self.batch.count, 2**30), _FIRST_LAUNCH)
+            if self.next == self.batch.count and not vector.unfinished:
+                return self.arrays
+            wanted = -(-(self.batch.count - self.next) // self.code.lanes) + 1
+            allowed = min(self.batch.threads or cores(), cores() - len(self.busy), most_threads)
+            self.threads = max(1, min(wanted, allowed))
+            with ThreadPoolExecutor(self.threads, "daskode") as pool:
+                try:
+                    others = [_Vector(self, supply()) for _ in range(self.threads - 1)]
+                    helpers = [pool.submit(self.work, other) for other in others]
+                    self.work(vector)
+                    for helper in helpers:
+                        helper.result()
+                finally:
+                    self.cancelled = True
+        return self.arrays
+
+    def take_piece(self) -> tuple[int, int]:
+        """Pieces shrink towards the end, so that the threads finish together."""
+        with self.lock:
+            first, left = self.next, self.batch.count - self.next
+            size = min(left, _LARGEST_PIECE, max(self.code.lanes, left // (4 * self.threads)))
+            self.next += size
+            return first, first + size
+
+    def work(self, vector: _Vector) -> None:
+        self.busy.add(vector)
+        try:
+            first = end = 0
+            while not self.cancelled:
+                if first == end:
+                    first, end = self.take_piece()
+                if first == end and not vector.unfinished:
+                    return
+                first += vector.launch(first, end - first, _LAUNCH, drain=first == end)
+        except BaseException:
+            self.cancelled = True
+            raise
+        finally:
+            self.busy.discard(vector)
+
+
+class _Vector:
+    """The lanes of one thread. The members in them stay from one launch to the next."""
+
+    def __init__(self, run: _Run, callbacks: Sequence[externals.Callback]):
+        self.run, self.callbacks, self.unfinished = run, callbacks, False
+        self.memory = np.zeros(run.code.memory + llvm.ALIGNMENT, np.uint8)
+        self.counter, self.settings = (ctypes.c_int32 * 2)(), (ctypes.c_int64 * 4)()
+        own = {"counter": ctypes.addressof(self.counter), "launch": ctypes.addressof(self.settings)}
+        addresses = [own.get(name) or _address(run.buffers[name]) for name in run.code.buffers]
+        start = _address(self.memory)
+        self.args: tuple[Any, ...] = (
+            (ctypes.c_void_p * len(addresses))(*addresses),
+            start + -start % llvm.ALIGNMENT,
+            (ctypes.c_void_p * 2)(*[callback.address for callback in callbacks]),
+        )
+
+    def launch(self, first: int, count: int, instructions: int, drain: bool = True) -> int:
+        """Work for a while on the members under way and on new ones. Gives how many it took."""
+        self.counter[:] = 0, 0
+        self.settings[:] = first, count, max(2, instructions // self.run.job.recipe.cost), drain
+        self.run.code.code.call(*self.args)
+        for callback in self.callbacks:
+            callback.reraise()
+        taken, self.unfinished = min(self.counter[0], count), bool(self.counter[1])
+        self.run.batch.report(taken)
+        return taken

@@ -1,0 +1,44 @@
+"""What a device is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from ..integrate import Recipe
+from .batch import Arrays, Batch
+
+
+class Device(ABC):
+    """Something that solves members.
+
+    Attributes
+    ----------
+    kind, index
+        Together they give the name that ``device=`` takes, such as "cuda:0".
+    name
+        The maker's name for it.
+    float64
+        Whether it computes in double precision.
+    gpu
+        Whether ``device="auto"`` prefers it to the CPU for large work.
+    """
+
+    kind: str
+    index: int = 0
+    name: str
+    float64: bool = True
+    gpu: bool = False
+
+    @abstractmethod
+    def prepare(self, recipe: Recipe) -> Any:
+        """The kernel, ready to launch. This compiles it if no cache has it."""
+
+    @abstractmethod
+    def solve(self, batch: Batch) -> Arrays: ...
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.index} ({self.name})"
+
+    def __repr__(self) -> str:
+        return f"<Device {self}{'' if self.float64 else ', float32 only'}>"

@@ -1,0 +1,72 @@
+"""Let a CPU kernel call a model that is not traced."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..problem.model import Model
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), *[ctypes.c_int64] * 3)
+_BITS = 1 << np.arange(63)
+
+
+class Callback:
+    """The address of a function that a kernel can call."""
+
+    def __init__(self, address: int):
+        self.address = address
+        self.error: BaseException | None = None
+
+    def reraise(self) -> None:
+        """An exception cannot pass through a kernel, so it waits for the launch to end."""
+        if self.error:
+            raise self.error
+
+
+class _PythonCallback(Callback):
+    def __init__(self, function: Any, external: Any):
+        self.function, self.sizes = function, (*external.sizes, external.n_results)
+        self.views: dict[tuple[int, int], np.ndarray] = {}
+        self.pointer = _SIGNATURE(self.call)
+        super().__init__(ctypes.cast(self.pointer, ctypes.c_void_p).value or 0)
+
+    def view(self, address: int, size: int, lanes: int, itemsize: int) -> np.ndarray:
+        if (address, size) not in self.views:
+            memory = (ctypes.c_char * (size * lanes * itemsize)).from_address(address)
+            self.views[address, size] = np.ndarray((size, lanes), f"f{itemsize}", memory)
+        return self.views[address, size]
+
+    def call(self, addresses: Any, active: int, lanes: int, itemsize: int) -> None:
+        *args, out = (self.view(addresses[i], n, lanes, itemsize) for i, n in enumerate(self.sizes))
+        try:
+            if self.error:
+                out[...] = np.nan
+            elif active:
+                self.function(args, (active & _BITS[:lanes]) != 0, out)
+        except BaseException as error:
+            self.error, out[...] = error, np.nan
+
+
+@contextlib.contextmanager
+def of(model: Model) -> Iterator[tuple[int, Callable[[], list[Callback]]]]:
+    """How many threads may call a model at once, and what makes the callbacks for each."""
+    if model.externals is None:
+        yield sys.maxsize, list
+    elif model.form == "numba":
+        jitted = model.externals.jitted()
+        with jitted.lock or contextlib.nullcontext():
+            yield 1 if jitted.lock else sys.maxsize, lambda: [*map(Callback, jitted.addresses)]
+    else:
+
+        def supply() -> list[Callback]:
+            return [
+                *map(_PythonCallback, model.externals.callbacks(np), [model.rhs, model.outputs])
+            ]
+
+        yield 1 if model.form == "python" else sys.maxsize, supply

@@ -1,0 +1,252 @@
+"""``solve``: from a problem and a sweep to a Dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .cluster import chunks as chunking
+from .cluster.plan import Plan, check_chunks, make_plan
+from .cluster.tasks import Region, Task, identity
+from .options import Options
+from .problem.build import Builder
+from .problem.inputs import Column
+from .problem.ode import ODEProblem
+from .problem.sweeps import Sweep
+from .progress import Progress
+from .results.labels import Labels, Summary
+from .runtime import cpu, registry
+from .runtime.batch import Job
+from .version import __version__
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from .results.store import Store
+
+
+def solve(
+    problem: ODEProblem,
+    sweep: Any = None,
+    *,
+    method: str = "auto",
+    t_eval: Any = None,
+    rtol: float = 1e-6,
+    atol: Any = None,
+    dt: float | None = None,
+    first_step: float | None = None,
+    max_step: float | None = None,
+    max_steps: int = 10**6,
+    dtype: Any = "float64",
+    device: str = "auto",
+    form: str = "auto",
+    save: Any = None,
+    threads: int | None = None,
+    chunks: Any = None,
+    store: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    client: Any = None,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """Solve a problem for each member of a sweep.
+
+    Parameters
+    ----------
+    problem : ODEProblem
+    sweep : xarray.Dataset or pandas.DataFrame, optional
+        The inputs, which broadcast by dimension name. See `grid` and `sample`. Without a sweep,
+        one member is solved.
+    method : str
+        "auto", or one of bs3, dopri5, tsit5, vern7, vern9 and rk4, which needs `dt`. SciPy's
+        names select the nearest method.
+    t_eval : array_like, optional
+        Output times, in the direction of the span. By default only the last state is kept.
+    rtol : float
+        The relative tolerance of each step.
+    atol : float, sequence or mapping, optional
+        The absolute tolerance, for all states or for each. The default is
+        ``1e-3 * rtol * min(1, s)``, where ``s`` is the state's initial magnitude.
+    dt : float, optional
+        A fixed step, in place of error control.
+    first_step, max_step : float, optional
+        The size of the first attempt, and a bound on all.
+    max_steps : int
+        A bound on each member's adaptive attempts, forced stops apart.
+    dtype : {"float64", "float32"}
+    device : str
+        "auto", "cpu", "cuda" or "opencl", with an optional ":index".
+    form : {"auto", "kernel", "numba", "array", "python"}
+        How the model is run. "auto" traces it into the kernel, and failing that uses Numba.
+    save : list of str, optional
+        The states and observables to keep; by default all.
+    threads : int, optional
+        The most CPU threads for a chunk; by default all that the process may use.
+    chunks : "auto", int or mapping, optional
+        The members in a chunk, in all or by dimension. Without `store`, makes the result lazy.
+    store : path or URL, optional
+        A Zarr store for the workers to write. The same call again finishes an interrupted run.
+    storage_options : mapping, optional
+        Passed to fsspec, for a URL.
+    overwrite : bool
+        Whether to replace a daskode store that is there.
+    client : distributed.Client or False, optional
+        By default the active client. Without one, or with False, this machine does the work.
+    progress : bool, optional
+        Whether to show a bar; by default, for long work in a terminal or a notebook.
+
+    Returns
+    -------
+    xarray.Dataset
+        The saved variables, and each member's ``status``, ``t_final`` and ``n_steps``.
+
+    Raises
+    ------
+    ValueError, TypeError, ModelError, DeviceError
+        All before any work starts. A member that fails never raises; see `Status`.
+
+    Examples
+    --------
+    >>> import daskode as dk
+    >>> problem = dk.ODEProblem(lambda t, y, k: -k * y, (0, 1), {"x": 1})
+    >>> dk.solve(problem, dk.grid(k=[1, 2])).x.values.round(5)
+    array([0.36788, 0.13534])
+    """
+    options = Options(
+        method, t_eval, rtol, atol, dt, first_step, max_step, max_steps, dtype, device, form, save,
+        threads,
+    )  # fmt: skip
+    if store is None and (overwrite or storage_options):
+        raise ValueError("overwrite and storage_options need a store")
+    run = _Run(problem, sweep, options, chunks, chunking.find_client(client), progress)
+    if store is not None:
+        dataset = run.into_store(store, storage_options, overwrite)
+    elif chunks is not None:
+        return run.lazily()
+    else:
+        dataset = run.into_memory()
+    run.summary.warn(run.sweep)
+    return dataset
+
+
+class _Run:
+    """A solve whose arguments have been checked."""
+
+    def __init__(
+        self, problem: Any, sweep: Any, options: Options, chunks: Any, client: Any, progress: Any
+    ):
+        builder = Builder(problem)
+        self.sweep = sweep = Sweep.read(sweep, builder.binding.find, builder.binding.refuse)
+        self.chunks = check_chunks(chunks, sweep)
+        examples = sweep.inputs.split([*map(Column, sweep.members(sweep.spread(8)))])
+        members = np.array([column.values for column in examples], float) if examples else None
+        job = options.job(problem, builder.build(sweep.inputs, members, options.form, options.save))
+        times = None if options.t_eval is None else np.array(options.t_eval, float, ndmin=1)
+        variables = job.recipe.model.variables
+        self.labels = Labels(sweep, variables, times, options.dtype, _attrs(job, options))
+        self.task = Task(job, options.device_for(job, sweep.size), options.threads)
+        self.client, self.progress, self.summary = client, progress, Summary()
+        if client:
+            chunking.check_workers(client, self.task)
+        self.gpu = not client and registry.choose(self.task.device, job.recipe).gpu
+
+    def plan(self, workers: int) -> Plan:
+        if self.client:
+            workers = max(sum(self.client.nthreads().values()), 1)
+        gpu = self.gpu or registry.parse(self.task.device)[0] in ("cuda", "hip", "metal")
+        return make_plan(self.task.job, self.sweep, self.chunks, workers, gpu)
+
+    def lazily(self) -> xr.Dataset:
+        from .cluster.lazy import lazy_arrays
+
+        plan = self.plan(cpu.cores())
+        arrays = lazy_arrays(self._task_for(plan, cpu.cores()), plan, self.labels)
+        return self.labels.dataset(arrays, self.task.device)
+
+    def _task_for(self, plan: Plan, workers: int) -> Task:
+        """Where Dask runs the chunks side by side, each keeps to one thread."""
+        return dataclasses.replace(self.task, threads=1) if len(plan) >= workers else self.task
+
+    def into_memory(self) -> xr.Dataset:
+        sweep = self.sweep
+        _check_memory(sweep.size * self.task.job.member_bytes)
+        if self.client or sweep.lazy:
+            fields = self.labels.fields.items()
+            arrays = {name: np.empty(sweep.shape + f.shape, f.dtype) for name, f in fields}
+            self._solve_chunks(self.plan(1), set(), None, arrays)
+        else:
+            whole = tuple(slice(0, n) for n in sweep.shape)
+            with Progress(sweep.size, self.progress) as report:
+                arrays, self.summary = self.task.solve(whole, *sweep.arrays, report=report)
+        return self.labels.dataset(arrays, ", ".join(self.summary.devices))
+
+    def into_store(self, location: Any, storage_options: Any, overwrite: bool) -> xr.Dataset:
+        from .results.store import Store, check_names
+
+        store, parts = Store(location, storage_options), identity(self.task.job, self.sweep)
+        check_names(self.labels)
+        if not store.attach(parts, overwrite):
+            store.create(parts, self.plan(1).chunk, self.labels)
+        if store.finished:
+            self.summary = Summary(**store.record["summary"])
+        else:
+            written = store.written()
+            for summary in written.values():
+                self.summary.add(summary)
+            plan = Plan(self.sweep.shape, tuple(store.record["chunk"]))
+            self._solve_chunks(plan, set(written), store, {})
+            store.finish(self.summary)
+        return store.open()
+
+    def _solve_chunks(
+        self, plan: Plan, skipped: set[int], store: Store | None, into: dict[str, np.ndarray]
+    ) -> None:
+        regions: Iterable[tuple[int, Region]] = (x for x in enumerate(plan) if x[0] not in skipped)
+        done = sum(_size(region) for i, region in enumerate(plan) if i in skipped) if skipped else 0
+        with Progress(self.sweep.size, self.progress, done) as report:
+            if self.client:
+                task = self._task_for(plan, sum(self.client.nthreads().values()))
+                work = chunking.solve_on_cluster(
+                    self.client, task, self.sweep, regions, store, report
+                )
+            else:
+                work = chunking.solve_here(self.task, self.sweep, regions, store, report)
+            with contextlib.closing(work):
+                for region, arrays, summary in work:
+                    self.summary.add(summary)
+                    for name, values in arrays.items():
+                        into[name][(*region, ...)] = values
+
+
+def _size(region: Region) -> int:
+    return math.prod(axis.stop - axis.start for axis in region)
+
+
+def _attrs(job: Job, options: Options) -> dict[str, Any]:
+    settings = job.settings
+    attrs: dict[str, Any] = {"method": job.recipe.method, "form": job.recipe.model.form}
+    if settings.dt:
+        return attrs | {"dt": settings.dt, "version": __version__}
+    atol: Any = "auto" if settings.atol is None else settings.atol.tolist()
+    if settings.atol is not None and len(set(atol)) == 1:
+        atol = atol[0]
+    return attrs | {"rtol": settings.rtol, "atol": atol, "version": __version__}
+
+
+def _check_memory(size: int) -> None:
+    if size > 2**28:
+        import psutil
+        from distributed.system import MEMORY_LIMIT  # knows of container limits
+
+        free = min(psutil.virtual_memory().available, MEMORY_LIMIT)
+        if size > 0.9 * free:
+            raise ValueError(
+                f"the result would take {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
+                "are free. Pass store='result.zarr' to write it to disk, chunks='auto' to "
+                "compute it lazily, or keep less with save= and t_eval="
+            )

@@ -1,0 +1,135 @@
+"""Arrays of symbols. They are plain NumPy arrays of objects, so reshaping them is NumPy's job."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .elementwise import scalar
+from .heap import objects
+from .symbols import Complex, Symbol, Symbolic, Untraceable, is_boolean, is_complex, real, truth
+
+
+@dataclass
+class Masked:
+    """``data[mask]`` for a mask of symbols. Its length is unknown, so it keeps every element."""
+
+    data: np.ndarray
+    mask: np.ndarray
+
+    def __len__(self) -> int:
+        raise Untraceable("the length of an array depends on the time, state or inputs")
+
+    __iter__ = __array__ = __len__
+
+
+def has_symbols(x: Any) -> bool:
+    """Whether a value holds symbols, or is an array that could."""
+    if isinstance(x, np.ndarray):
+        return x.dtype == object
+    if isinstance(x, (list, tuple)):
+        return any(map(has_symbols, x))
+    return any(map(has_symbols, x.values())) if isinstance(x, dict) else isinstance(x, _SYMBOLS)
+
+
+_SYMBOLS = (Symbolic, Masked)
+
+
+def dtype_of(array: np.ndarray) -> np.dtype[Any]:
+    """The type that an array of objects stands for."""
+    if any(map(is_complex, array.flat)):
+        return np.dtype(complex)
+    if array.size and all(map(is_boolean, array.flat)):
+        return np.dtype(bool)
+    whole = array.size and all(isinstance(x, numbers.Integral) for x in array.flat)
+    return np.dtype(int if whole else float)
+
+
+def plain(x: Any) -> Any:
+    """The same value with ordinary arrays, where they hold no symbols after all."""
+    if type(x) in (list, tuple):
+        return type(x)(map(plain, x))
+    if isinstance(x, np.ndarray) and x.dtype == object:
+        if all(isinstance(element, (numbers.Number, np.bool_)) for element in x.flat):
+            return x.astype(dtype_of(x))
+    return x
+
+
+def each(function: Callable[..., Any], *args: Any) -> Any:
+    """Apply a function of single numbers, with broadcasting."""
+    masks = [arg.mask for arg in args if isinstance(arg, Masked)]
+    if not masks:
+        return np.frompyfunc(function, len(args), 1)(*map(objects, args))
+    if not all(same_mask(mask, masks[0]) for mask in masks) or any(
+        not isinstance(arg, Masked) and np.ndim(arg) for arg in args
+    ):
+        raise Untraceable("an array that a mask selected is combined with one of another length")
+    return Masked(each(function, *[a.data if isinstance(a, Masked) else a for a in args]), masks[0])
+
+
+def same_mask(a: np.ndarray, b: np.ndarray) -> bool:
+    return [truth(x) for x in a.flat] == [truth(x) for x in b.flat]
+
+
+def on_numbers(ufunc: np.ufunc) -> Callable[..., Any]:
+    """A ufunc for single numbers, symbolic or not."""
+
+    def function(*args: Any) -> Any:
+        if not any(isinstance(arg, Symbolic) for arg in args):
+            return ufunc(*args)
+        return scalar(ufunc.__name__, *[Symbol(x.value) if type(x) is Symbol else x for x in args])
+
+    return function
+
+
+def convert(x: Any, dtype: Any) -> Any:
+    """One number as an element of an array of ``dtype``."""
+    dtype = np.dtype(dtype)
+    if not isinstance(x, Symbolic):
+        return x if dtype.kind == "O" else dtype.type(x)
+    if dtype.kind == "c":
+        return Complex(x.real, x.imag)  # type: ignore[attr-defined]
+    if dtype.kind in "iu":
+        return scalar("trunc", Symbol(real(x)))
+    return x if dtype.kind == "O" else Symbol(truth(x) if dtype.kind == "b" else real(x))
+
+
+def as_type(values: Any, dtype: Any = None) -> np.ndarray:
+    array = objects(values)
+    dtype = dtype_of(array) if dtype is None else dtype
+    return objects(each(lambda x: convert(x, dtype), array))
+
+
+def counted(values: Any) -> np.ndarray:
+    """An array in which truth values are 0 and 1, to be summed."""
+    array = objects(values)
+    return as_type(array, float) if any(map(is_boolean, array.flat)) else array
+
+
+def matmul(a: Any, b: Any) -> Any:
+    """``a @ b``, without the products by constant zeros. Either may be a SciPy sparse matrix."""
+    if hasattr(b, "tocsr") or (not has_symbols(b) and not hasattr(a, "tocsr")):
+        if np.ndim(a) <= 2 and np.ndim(b) <= 2:
+            flipped = matmul(b.T if hasattr(b, "T") else np.transpose(b), objects(a).T)
+            return flipped.T if isinstance(flipped, np.ndarray) else flipped
+    b = counted(b)
+    if hasattr(a, "tocsr"):
+        a = a.tocsr()
+        ends = zip(a.indptr[:-1], a.indptr[1:], strict=True)
+        rows = [(a.indices[start:end], a.data[start:end]) for start, end in ends]
+    elif has_symbols(a) or np.ndim(a) != 2 or b.ndim > 2:
+        return np.matmul(counted(a), b)
+    else:
+        a = np.asarray(a)
+        rows = [(np.flatnonzero(row), row[row != 0]) for row in a]
+    if a.shape[1] != len(b):
+        raise ValueError(f"cannot multiply a matrix of shape {a.shape} by one of shape {b.shape}")
+    result = np.full((len(rows), *b.shape[1:]), np.float64(0), object)
+    for i, (columns, weights) in enumerate(rows):
+        if len(columns):
+            result[i] = np.dot(objects(weights), b[columns])
+    return result
