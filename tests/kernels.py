@@ -5,7 +5,8 @@ import ctypes
 import numpy as np
 
 from daskode import ir
-from daskode.codegen import llvm
+from daskode.codegen import c, llvm
+from daskode.ir.interpreter import Interpreter
 from daskode.runtime import jit
 
 
@@ -39,3 +40,26 @@ def evaluate(build, args, real, run=run_on_cpu, tables=(0,)):
     buffers = {"args": args.ravel(), "tables": np.array(tables, real), "results": results.ravel()}
     run(kernel, buffers | {"counter": np.zeros(1, np.int32)})
     return results
+
+
+def run_interpreted(kernel, buffers):
+    Interpreter(kernel, lanes=5)(buffers)
+
+
+def runner_for(device):
+    """Run on an accelerator."""
+
+    def run(kernel, buffers):
+        source, size = c.render(kernel, device.dialect)
+        uploaded = {
+            name: device.upload(array)
+            if name in kernel.inputs
+            else device.allocate(array.nbytes, zeroed=True)
+            for name, array in buffers.items()
+        }
+        args = [uploaded[name] for name in kernel.buffers]
+        args.append(device.allocate(8 + size * device.group, zeroed=True))
+        device.launch(device.load(device.compile(source)), args, device.group)
+        device.download(uploaded["results"], 0, buffers["results"])
+
+    return run

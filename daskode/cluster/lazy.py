@@ -31,7 +31,7 @@ def lazy_arrays(task: Task, plan: Plan, labels: Labels) -> dict[str, Any]:
     inputs = []
     for i, array in enumerate(sweep.arrays):
         chunks = tuple(
-            c if n > 1 else (1,) for c, n in zip(template.chunks, array.shape, strict=True)
+            c if n != 1 else (1,) for c, n in zip(template.chunks, array.shape, strict=True)
         )
         if isinstance(array, np.ndarray):
             inputs.append(da.from_array(array, chunks, name=f"input-{i}-{token}"))

@@ -21,6 +21,8 @@ from ..ir.schedule import Step, fuse, procedure, schedule
 from .vector_math import expand
 
 ALIGNMENT = 64
+# Without the alignment, spilled vectors straddle cache lines.
+_ATTRIBUTES = f'nounwind alignstack({ALIGNMENT}) "stackrealign" "min-legal-vector-width"="512"'
 _TYPES = {BOOL: "i1", "int8": "i8", I32: "i32", I64: "i64", F32: "float", F64: "double"}
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _INTEGER = {"div": "udiv", "rem": "urem", "shr": "lshr"} | {
@@ -399,7 +401,7 @@ class _Writer:
             self.head.append(f"%buffer.{buffer} = load ptr, ptr %at.{buffer}")
         self.block(schedule(body, [fuse, expand]))
         lines = [*self.head, *self.lines, *ending, "ret void"]
-        return "\n".join([f'define {head} nounwind "min-legal-vector-width"="512" {{', *lines, "}"])
+        return "\n".join([f"define {head} {_ATTRIBUTES} {{", *lines, "}"])
 
     def entry_point(self) -> str:
         homes = {}

@@ -63,7 +63,9 @@ class Control(ABC):
 class Adaptive(Control):
     """The PI controller of Gustafsson (1991), on the root mean square of the scaled error."""
 
-    SAFETY, SHRINK, GROW = 0.9, 0.2, 10.0
+    # The customary safety of 0.9 is rejected so often that it takes 10% more work for one error.
+    SAFETY, SHRINK, GROW = 0.65, 0.2, 10.0
+    GAINS = 0.8, 0.3  # integral and proportional, times the order of the error
     # This many non-finite attempts with next to no progress mean a wall, not a step too long.
     STRIKES = 64
 
@@ -144,7 +146,7 @@ class Adaptive(Control):
     def update(self, step: Interval, accepted: Value) -> Value:
         member, n = self.member, self.member.model.n_states
         # In logarithms: factor = SAFETY * error ** -integral * (previous / error) ** proportional
-        integral, proportional = (x / 2 / self.method.error_order for x in (0.65, 0.2))
+        integral, proportional = (x / 2 / self.method.error_order for x in self.GAINS)
         level, target = rough.log2(self.squares), math.log2(n)
         offset = self.memory.get() * proportional + (math.log2(self.SAFETY) + integral * target)
         change = ir.fma(level, -(integral + proportional), offset + proportional * target)
@@ -167,9 +169,16 @@ class Adaptive(Control):
     def review(self) -> None:
         member = self.member
         now, size = member.time.get(), self.size.get()
+
+        def unmoved(y: Value, slope: Value) -> Value:
+            return (slope.ne(0) & (abs(size * slope) <= 2 * self.epsilon * abs(y))).cast(self.real)
+
         with self.kernel.when(size < 0):
             elapsed = now.since(member.span()[0])
-            stuck = elapsed - self.struck_at.get() <= math.sqrt(self.epsilon) * elapsed
+            # Steps too short to change a state would let the clock creep on along the wall.
+            frozen = self.algebra.fold("max", unmoved, member.y.get(), member.slope.get()) > 0
+            window = ir.select(frozen, 0.1, math.sqrt(self.epsilon), self.real) * elapsed
+            stuck = elapsed - self.struck_at.get() <= window
             self.strikes.set(strikes := ir.select(stuck, self.strikes.get(), 0) + 1)
             self.struck_at.set(ir.select(stuck, self.struck_at.get(), elapsed))
             self.size.set(-size)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from .. import ir, methods
 from ..algebra import Looped, Unrolled
 from ..ir import Kernel
+from ..ir.exponentials import share_exponentials
 from ..status import Status
 from .control import Adaptive, Fixed
 from .layout import Recipe
@@ -18,7 +19,7 @@ from .saving import Saver
 from .stops import Stops
 
 # Compile time grows with the code, and beyond these sizes unrolling gains nothing.
-_UNROLLED_STATES = 12
+UNROLLED_STATES = 12
 _INLINED_COST = 2500
 # About the instructions that it takes to finish members and start others, the model apart.
 _SERVICE_COST = 300
@@ -34,9 +35,10 @@ class _Loop:
         self.recipe, self.model = recipe, recipe.model
         self.kernel = Kernel(recipe.real, *recipe.buffers())
         self.method = methods.load(recipe.method)
-        looped = looped or self.model.n_states > _UNROLLED_STATES
+        looped = looped or self.model.n_states > UNROLLED_STATES
         self.algebra = (Looped if looped else Unrolled)(self.kernel)
-        self.inline = not looped and self.model.rhs.cost * self.method.stages <= _INLINED_COST
+        small = self.model.rhs.cost * self.method.stages <= _INLINED_COST
+        self.inline = small and not looped and isinstance(self.model.rhs, ir.Function)
         self.member = Member(recipe, self.algebra)
         self.control = (Adaptive if recipe.adaptive else Fixed)(self.member, self.method)
         self.stops, self.saver = Stops(self.member), Saver(self.member)
@@ -80,6 +82,8 @@ class _Loop:
     def equations(self) -> Equations:
         rhs, constants = self.model.rhs, [self.member.inputs.get(), self.stops.modes.get()]
         if isinstance(rhs, ir.Function):
+            if self.recipe.real == ir.F64:  # float32 has no digits to spare
+                rhs = share_exponentials(rhs)
             # What depends on the inputs and modes alone is computed here, not at every stage.
             prepare, rhs = rhs.split(2)
             constants = [self.algebra.call(prepare, *constants)]
@@ -100,15 +104,20 @@ class _Loop:
         kernel, member, control = self.kernel, self.member, self.control
         control.enter()
         direction = member.direction()
+        # Where nothing else needs the slope at a step's end, the next step takes it itself, and
+        # the loop holds fewer registers.
+        carried = self.recipe.adaptive or self.recipe.dense or not self.inline
         lost = kernel.variable(ir.const(0, ir.I32), shared=True)
         with kernel.loop():
             step, y = control.propose(), member.y.get()
             t, h = direction * step.start.high, direction * step.size
-            trial = self.method.step(equations, t, y, member.slope.get(), h)
+            slope = member.slope.get() if carried else equations.slope(t, y)
+            trial = self.method.step(equations, t, y, slope, h)
             accepted = self.saver.during(step, y, trial, control.accepts(y, trial, step))
             with kernel.when(accepted, likely=True):
                 member.y.set(trial.y)
-                member.slope.set(trial.slope)
+                if carried:
+                    member.slope.set(trial.slope)
             self.fuel.set(fuel := self.fuel.get() - 1)
             kernel.exit_unless(control.update(step, accepted))
             lost.set(waste := lost.get() + kernel.idle_lanes())

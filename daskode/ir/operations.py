@@ -28,8 +28,14 @@ def _divide(a: Any, b: Any) -> Any:
 
 
 def _fma(a: Any, b: Any, c: Any) -> Any:
-    # The product of two float32 is exact in float64, which the two-float clock relies on.
-    return (a.astype(np.float64) * b + c).astype(a.dtype)
+    """Exact where the sum cancels, which is where its users rely on it."""
+    if a.dtype == np.float32:
+        return (a.astype(np.float64) * b + c).astype(a.dtype)
+    # Dekker's product: halves of 26 bits multiply without rounding.
+    a_high, b_high = (x * (2**27 + 1) - (x * (2**27 + 1) - x) for x in (a, b))
+    a_low, b_low = a - a_high, b - b_high
+    lost = a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+    return a * b + c + np.where(np.isfinite(lost), lost, 0)
 
 
 def _shift_right(a: Any, b: Any) -> Any:

@@ -144,14 +144,18 @@ def as_value(operand: Operand, type: str) -> Value:
 
 def node(op: str, type: str, args: tuple[Value, ...], attr: Any = None) -> Value:
     """Make a value, folding constants and identities."""
-    if attr is None and all(arg.op == "const" for arg in args):
+    varying, constants = False, 0
+    for arg in args:
+        varying |= arg.varying
+        constants += arg.op == "const"
+    if constants == len(args) and attr is None:
         with np.errstate(all="ignore"):
             numbers = [np.dtype(arg.type).type(arg.attr) for arg in args]
             return const(evaluate(op, type, numbers), type)
-    simpler = _simplify(op, type, args)
-    if simpler is not None:
-        return simpler
-    return intern(op, type, args, attr, any(arg.varying for arg in args))
+    if constants or op in ("select", "neg", "not"):
+        if (simpler := _simplify(op, type, args)) is not None:
+            return simpler
+    return intern(op, type, args, attr, varying)
 
 
 def _simplify(op: str, type: str, args: tuple[Value, ...]) -> Value | None:

@@ -302,7 +302,7 @@ def _bound_arguments(function: Any) -> Iterator[tuple[str, Any]]:
         yield from zip(signature_of(function.func).parameters, function.args, strict=False)
     elif inspect.ismethod(function):
         yield next(iter(signature_of(function.__func__).parameters), "self"), function.__self__
-    elif inspect.isfunction(type(function).__call__):
+    elif hasattr(type(function).__call__, "__code__"):
         yield from _bound_arguments(function.__call__)
 
 

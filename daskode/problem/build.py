@@ -53,9 +53,8 @@ class Builder:
         self.probes = Probes(self.binding, members)
         with np.errstate(all="ignore"):
             if form == "array":
-                points = self.probes.at_start()
                 count = len(self.binding.functions)
-                calls = (call_arrays(self.binding, i, points) for i in range(count))
+                calls = (call_arrays(self.binding, i, self.probes.at_start()) for i in range(count))
                 return self._untraced(form, [result[..., 0] for result in calls])
             results = self.probes.first_results()
             if results:

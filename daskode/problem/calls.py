@@ -71,7 +71,7 @@ def call_arrays(binding: Binding, which: int, points: Points, xp: Any = np) -> A
         return xp.asarray(result) if np.ndim(result) else xp.full(len(t), result)
 
     binding.set_inputs(binding.inputs.join(list(p), column))
-    return stacked(binding.call(which, t.copy(), y.copy()))
+    return stacked(binding.call(which, t, y))
 
 
 def on_arrays(

@@ -29,6 +29,11 @@ _njit = numba.njit(error_model="numpy", boundscheck=True)
 _CONVERSIONS = {"b": "{} != 0", "i": "int({})", "u": "int({})", "f": "{}", "c": "complex({}, {})"}
 
 
+def _jit_unless_special(function: Any) -> Any:
+    special = function.__name__.startswith("__") and function.__name__ != "__call__"
+    return function if special else _njit(function)
+
+
 @intrinsic
 def _pointer(context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -120,7 +125,7 @@ class Jitted:
     """
 
     def __init__(self, source: Untraced):
-        self.source, self.binding = source, source.bind(_njit)
+        self.source, self.binding = source, source.bind(_jit_unless_special)
         self.lock: Any = None
         # The generated text holds only numbers and names of our own. All else is in here.
         self.names: dict[str, Any] = {"np": np}
@@ -157,6 +162,8 @@ class Jitted:
     def _name(self, value: Any) -> str:
         if isinstance(value, _Text):
             return value
+        if type(value) is tuple:
+            return f"({''.join(f'{self._name(item)}, ' for item in value)})"
         self.names[name := f"value{len(self.names)}"] = value
         return name
 
@@ -164,6 +171,10 @@ class Jitted:
         """Arrange for a member's input to reach the place that it varies."""
         if root.kind == "argument" and not path:
             return root.set(_Text(text))
+        if root.kind == "argument" and type(root.get()) is tuple and len(path) == 1:
+            items = list(root.get())
+            items[path[0]] = _Text(text)
+            return root.set(tuple(items))
         self.lock = self.lock or threading.Lock()
         if not isinstance(live := root.get(), _Live):
             live = self.lives.get(id(root.get())) if path else None

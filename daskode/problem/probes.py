@@ -39,7 +39,7 @@ class Probes:
             function.__globals__.setdefault("print", lambda *args, **kwargs: None)
 
     def at_start(self) -> Points:
-        return self.spans[0], self.y0, self.members
+        return self.spans[0].copy(), self.y0.copy(), self.members.copy()
 
     def scattered(self, count: int, wild: bool = False) -> Points:
         """Points all over the span and near y0 or, for every other ``wild`` one, far from it."""

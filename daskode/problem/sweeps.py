@@ -167,7 +167,7 @@ class Sweep:
             array[
                 (
                     *(
-                        s if n > 1 else slice(None)
+                        s if n != 1 else slice(None)
                         for s, n in zip(region, array.shape, strict=True)
                     ),
                     ...,
@@ -199,7 +199,7 @@ def columns_of(blocks: Sequence[np.ndarray], shape: tuple[int, ...]) -> list[Col
     """The columns for a box of members, from its ``Sweep.blocks``."""
     columns = []
     for block in blocks:
-        axes = [axis for axis, length in enumerate(block.shape) if length > 1] or [len(shape)]
+        axes = [axis for axis, length in enumerate(block.shape) if length != 1] or [len(shape)]
         first, end = axes[0], axes[-1] + 1
         filled = (1,) * first + shape[first:end] + (1,) * (len(shape) - end)
         values = block if block.shape == filled else np.broadcast_to(block, filled)

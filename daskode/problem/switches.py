@@ -26,6 +26,8 @@ def hold_switches(rhs: Sequence[Value], n_inputs: int) -> tuple[list[Value], Swi
 
     Raises NotImplementedError if a branch on time goes through a function that has no bounds.
     """
+    if _T not in ir.ordered(rhs):
+        return list(rhs), None
     finder = _Finder()
     held = ir.rewrite(rhs, finder.rule)
     if not finder.switches:
@@ -43,7 +45,8 @@ def branches_on_time(rhs: Sequence[Value], ignored: Sequence[Value]) -> Value | 
         groups = finder.reads(value)
         if _TIME in groups and _STATE not in groups and value not in conditions:
             kink = value.op in ROUNDINGS | {"abs", "min", "max"} and value not in inside
-            if kink or value.op in ("lt", "le", "load"):
+            mends = any(arg.op == "fma" for arg in value.args)
+            if kink or (value.op in ("lt", "le", "load") and not mends):
                 return value
     return None
 
@@ -70,6 +73,8 @@ class _Finder:
             return None
         a, b = args[0], args[-1]
         match value.op:
+            case "lt" if "fma" in (a.op, b.op):  # mends the last bit of `//`, and is no switch
+                return ir.const(False, ir.BOOL)
             case "lt" | "le":
                 return self.mode(value.op, a - b)
             case "min":

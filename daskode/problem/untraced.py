@@ -73,17 +73,32 @@ class Untraced:
         return [partial(self._fill, binding, sources, xp) for sources in self.slots]
 
     def _evaluate(
-        self, binding: Binding, which: int, variable: Variable, points: Points, xp: Any
+        self,
+        binding: Binding,
+        which: int,
+        variable: Variable,
+        points: Points,
+        xp: Any = np,
+        reused: bool = True,
     ) -> Any:
         if self.form == "array":
+            points = [x.copy() for x in points] if reused else points  # the model may change them
             return on_arrays(binding, which, variable, points, xp)
         return on_members(binding, which, variable, points)
 
     def _fill(
         self, binding: Binding, sources: Any, xp: Any, args: Sequence[Any], active: Any, out: Any
     ) -> None:
-        lanes = slice(None) if active.all() else xp.flatnonzero(active)
-        t, y, p = args[0][0, lanes], args[1][:, lanes], args[2][:, lanes]
+        # The model gets copies, and never sees what an idle lane holds.
+        lanes = xp.flatnonzero(active)
+        if self.form == "array" and 2 * len(lanes) > len(active):
+            (t,), y, p = arrays = [array.copy() for array in args[:3]]
+            idle = xp.flatnonzero(~active)
+            for array in arrays * bool(len(idle)):  # faster than to pick the active lanes out
+                array[:, idle] = array[:, lanes[:1]]
+            lanes = slice(None)
+        else:
+            (t,), y, p = (array.take(lanes, 1) for array in args[:3])
         points = t, y[::2] + 1j * y[1::2] if self.slope.complex else y, p
         row = 0
         with np.errstate(all="ignore"):
@@ -91,7 +106,7 @@ class Untraced:
                 out[row : row + variable.size, lanes] = (
                     y[source]
                     if isinstance(source, slice)
-                    else self._evaluate(binding, source, variable, points, xp)
+                    else self._evaluate(binding, source, variable, points, xp, len(sources) > 1)
                 )
                 row += variable.size
 
@@ -100,7 +115,7 @@ class Untraced:
         points = probes.scattered(7 + (self.slope.shape == (7,)))  # never square
 
         def evaluate(points: Points) -> np.ndarray:
-            parts = [self._evaluate(probes.binding, *x, points, np) for x in enumerate(variables)]
+            parts = [self._evaluate(probes.binding, *x, points) for x in enumerate(variables)]
             return np.concatenate(parts)
 
         expected = evaluate(points)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..codegen import llvm
 from ..integrate import Recipe, build_kernel
+from ..integrate.loop import UNROLLED_STATES
 from . import cache, externals, jit, stepwise
 from .batch import Arrays, Batch
 from .device import Device
@@ -35,11 +36,11 @@ def cores() -> int:
 
 
 def lanes_for(recipe: Recipe) -> int:
-    """Several registers' worth: a step is a long chain, and one register would wait on itself."""
-    native = jit.vector_bytes() // np.dtype(recipe.real).itemsize
     if recipe.model.form == "array":
-        return 16
-    return int(os.environ.get("LANES", 2)) * native
+        return 32
+    # A small model's step is one long chain, in which a single register would wait on itself.
+    registers = 2 if recipe.model.n_states <= UNROLLED_STATES else 1
+    return registers * jit.vector_bytes() // np.dtype(recipe.real).itemsize
 
 
 class CPU(Device):

@@ -12,6 +12,7 @@ import numpy as np
 from .. import ir
 from ..ir import F64, Value
 from ..ir.operations import LIBRARY
+from ..ir.values import node
 from . import special
 from .symbols import Complex, Symbol, Untraceable, is_boolean, is_complex, is_numpy, real, truth
 
@@ -57,6 +58,13 @@ def _copysign(x: Value, y: Value) -> Value:
     return ir.select(y < 0, -abs(x), abs(x))
 
 
+def _floor_divide(a: Value, b: Value) -> Value:
+    """As in Python, ``1 // 0.1`` is 9, although ``1 / 0.1`` rounds up to 10."""
+    quotient = _floor(a / b)
+    excess = ir.fma(quotient, b, -a)
+    return ir.select(ir.select(b > 0, excess > 0, excess < 0), quotient - 1, quotient)
+
+
 def _logaddexp(a: Value, b: Value) -> Value:
     return ir.maximum(a, b) + _log1p(_exp(-abs(a - b)))
 
@@ -81,9 +89,9 @@ _REAL: dict[str, Callable[..., Value]] = {
     "reciprocal": lambda x: 1 / x,
     "power": _power,
     "float_power": _power,
-    "floor_divide": lambda a, b: _floor(a / b),
-    "remainder": lambda a, b: a - b * _floor(a / b),
-    "fmod": lambda a, b: a - b * ir.apply("trunc", a / b),
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: a - b * _floor_divide(a, b),
+    "fmod": lambda a, b: a - _copysign(abs(b) * _floor_divide(abs(a), abs(b)), a),
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
     "greater": lambda a, b: a > b,
@@ -189,6 +197,13 @@ _COMPLEX: dict[str, Callable[..., Any]] = {
     "sin": lambda z: -1j * np.sinh(1j * z),
     "cos": lambda z: np.cosh(1j * z),
 }
+
+
+def simple(op: str, a: Any, b: Any) -> Symbol:
+    """The IR's "add", "sub" or "mul" of two real numbers."""
+    if is_boolean(a) and is_boolean(b):
+        return getattr(a, f"__{op}__")(b)
+    return Symbol(node(op, F64, (real(a), real(b))), is_numpy(a) or is_numpy(b))
 
 
 def scalar(name: str, *args: Any) -> Any:

@@ -340,45 +340,6 @@ REPLACEMENTS |= {
 }
 
 
-# Linear algebra
-
-MAX_LINEAR_SYSTEM = 20
-
-
-def _eliminate(a: Any, b: Any) -> tuple[np.ndarray, Any]:
-    """The solution of ``a x = b`` and the determinant, by elimination with partial pivoting."""
-    a, b = as_type(a), as_type(b)
-    n = len(a)
-    if a.shape != (n, n) or len(b) != n or n > MAX_LINEAR_SYSTEM:
-        raise Untraceable(
-            f"a linear solve takes one square matrix of at most {MAX_LINEAR_SYSTEM} rows"
-        )
-    rows, determinant = list(np.column_stack([a, b])), 1.0
-    for k in range(n):
-        for i in range(k + 1, n):
-            swap = abs(rows[i][k]) > abs(rows[k][k])
-            rows[k], rows[i] = where(swap, rows[i], rows[k]), where(swap, rows[k], rows[i])
-            determinant = determinant * choose(swap, -1.0, 1.0)
-        determinant = determinant * rows[k][k]
-        for i in range(k + 1, n):
-            rows[i] = rows[i] - rows[k] * (rows[i][k] / rows[k][k])
-    for k in reversed(range(n)):
-        for j in range(k + 1, n):
-            rows[k][n:] = rows[k][n:] - rows[j][n:] * rows[k][j]
-        rows[k][n:] = rows[k][n:] / rows[k][k]
-    return np.array(rows)[:, n:].reshape(b.shape), determinant
-
-
-@replaces("numpy.solve", "scipy.solve")
-def _solve(a: Any, b: Any, *, assume_a: Any = None, check_finite: bool = True) -> np.ndarray:
-    return _eliminate(a, b)[0]
-
-
-for _package in ("numpy", "scipy"):
-    REPLACEMENTS[f"{_package}.inv"] = lambda a: _eliminate(a, np.eye(len(a)))[0]
-    REPLACEMENTS[f"{_package}.det"] = lambda a: _eliminate(a, np.zeros(len(a)))[1]
-
-
 def normal_distribution(name: str, x: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
     """A method of ``scipy.stats.norm``."""
     from scipy.special import ndtr

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import logging
 import math
 import operator
 import random
 import types
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +19,10 @@ import numpy as np
 from ..errors import ModelError
 from . import functions, lookups
 from .arrays import Masked, convert, dtype_of, each, has_symbols, matmul, plain, same_mask
-from .elementwise import scalar
+from .elementwise import scalar, simple
 from .functions import REPLACEMENTS, apply, lifted, python_number, single, where
 from .heap import Stream, objects
+from .linear import LINEAR, as_matrix
 from .snapshot import owner
 from .symbols import OPERATORS, Symbol, Symbolic, Untraceable, choose, is_boolean, is_numpy
 
@@ -33,6 +35,7 @@ _CHANGES = set(
     "setdefault add discard".split()
 )
 _WRITES_TO_FIRST = {np.fill_diagonal, np.copyto, np.put, np.put_along_axis}
+_SIMPLE, _REALS = ("add", "sub", "mul"), {Symbol, float, int, np.float64}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -60,6 +63,8 @@ class Library:
         return scalar(name, *args)
 
     def operate(self, name: str, *args: Any, in_place: bool = False) -> Any:
+        if name in _SIMPLE and Symbol in (kinds := {*map(type, args)}) and kinds <= _REALS:
+            return simple(name, *args)  # most of a trace, and most of a small solve
         target, args = args[0], tuple(map(self.gather, args))
         if in_place and not isinstance(target, np.ndarray):
             if isinstance(target, _CONTAINERS):
@@ -102,14 +107,24 @@ class Library:
         self.heap.touch(vars(obj) if isinstance(obj, types.ModuleType) else obj)
         setattr(obj, name, value)
 
-    def _index(self, index: Any) -> tuple[Any, str]:
-        """An index, and whether it is "plain", a "mask" of symbols or "numbers" with symbols."""
+    def _index(self, array: Any, index: Any) -> tuple[Any, Any, str]:
+        """Whether an index is "plain", "numbers" with symbols, or a "mask" of symbols.
+
+        A mask comes with the view of the array whose first axes it selects from.
+        """
         index = plain(self.gather(index))
         if not has_symbols(index):
-            return index, "plain"
-        if not isinstance(index, tuple) and all(map(is_boolean, objects(index).flat)):
-            return objects(index), "mask"
-        return index, "numbers"
+            return array, index, "plain"
+        parts = index if isinstance(index, tuple) else (index,)
+        axis, *others = [axis for axis, part in enumerate(parts) if has_symbols(part)]
+        if others or not all(map(is_boolean, objects(parts[axis]).flat)):
+            return array, index, "numbers"
+        if len(parts) > 1:
+            if not all(isinstance(x, (int, slice)) for x in (*parts[:axis], *parts[axis + 1 :])):
+                raise Untraceable("a mask can stand only beside whole numbers and slices")
+            view = array[(*parts[:axis], slice(None), *parts[axis + 1 :])]
+            array = np.moveaxis(view, sum(isinstance(x, slice) for x in parts[:axis]), 0)
+        return array, objects(parts[axis]), "mask"
 
     def get_item(self, container: Any, index: Any) -> Any:
         if type(index) is int and type(container) in (list, tuple):
@@ -121,8 +136,10 @@ class Library:
                     return container[tuple(objects(x) if has_symbols(x) else x for x in parts)]
             if isinstance(container, Masked):
                 len(container)
+            if isinstance(index, Symbol) and type(container) is dict:
+                return self._choose_item(container.items(), index)
             return container[index]
-        container, (index, kind) = self.lift(container), self._index(index)
+        container, index, kind = self._index(self.lift(container), index)
         if kind == "plain":
             return container[index]
         if kind == "mask" and isinstance(container, np.ndarray):
@@ -131,14 +148,15 @@ class Library:
         if not isinstance(container, np.ndarray):
             index = single(index)
             if not all(isinstance(item, (int, float, np.number, Symbolic)) for item in container):
-                return self._choose_item(container, index)
+                from_end = enumerate(container, -len(container))
+                return self._choose_item([*enumerate(container), *from_end], index)
             container = np.array(container)
         return self._look_up(container, index if isinstance(index, tuple) else (index,))
 
-    def _choose_item(self, items: Sequence[Any], index: Symbol) -> Any:
-        """Follow one path for each item, since they are not numbers."""
-        for i, item in enumerate(items):
-            if (index == i) | (index == i - len(items)):
+    def _choose_item(self, items: Iterable[tuple[Any, Any]], index: Symbol) -> Any:
+        """Follow one path for each item, since they need not be numbers."""
+        for key, item in items:
+            if index == key:
                 return item
         raise IndexError("index out of range")
 
@@ -168,7 +186,7 @@ class Library:
                 container[index] = self.lift(value) if isinstance(index, slice) else value
             return
         array, value = self.heap.writable(container), self.gather(value)
-        index, kind = self._index(index)
+        array, index, kind = self._index(array, index)
         if kind == "numbers":
             positions = np.arange(array.size, dtype=float).reshape(array.shape)
             hit = self._look_up(positions, index if isinstance(index, tuple) else (index,))
@@ -234,12 +252,16 @@ class Library:
                     raise
                 result = functions.made_up(function, args, kwargs)
         elif isinstance(function, np.vectorize):
-            result = plain(each(functools.partial(function.pyfunc, **kwargs), *args))
+            result = plain(each(self.traced(function.pyfunc, **kwargs), *args))
         else:
             result = self._call_natively(function, args, kwargs)
         if isinstance(result, Iterator) and type(result).__module__ in ("builtins", "itertools"):
             return Stream(self.heap, result)
         return result
+
+    def traced(self, function: Any, **kwargs: Any) -> Any:
+        """A function for a library to call, which takes symbols even if it is ``math.exp``."""
+        return lambda *args: self.call(function, args, kwargs)
 
     def _call_into(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         out, chosen = kwargs.pop("out"), kwargs.pop("where", True)
@@ -264,9 +286,13 @@ class Library:
         if isinstance(receiver, np.ufunc):
             return getattr(lifted(receiver), name)(*map(objects, args[:2]), *args[2:], **kwargs)
         if isinstance(function, np.vectorize):
-            return each(functools.partial(function.pyfunc, **kwargs), *args)
+            return each(self.traced(function.pyfunc, **kwargs), *args)
         if module in ("math", "cmath") and name != "prod":
             return self._call_math(key, name, args, kwargs)
+        if key in LINEAR and not has_symbols(
+            [kwargs, args[: LINEAR[key]], args[LINEAR[key] + 1 :]]
+        ):
+            return as_matrix(function, LINEAR[key], args, kwargs)
         if key in REPLACEMENTS:
             return REPLACEMENTS[key](*args, **kwargs)
         if key == "numpy.interp":
@@ -302,6 +328,8 @@ class Library:
         """Call a function as it is. If it forks it is called again, so undo what it did."""
         streams = any(isinstance(arg, Stream) or callable(arg) for arg in args)
         before = self.heap.save() if streams else None
+        if function is map or function is functools.reduce or function is itertools.starmap:
+            args = [self.traced(args[0]), *args[1:]]
         try:
             return function(*args, **kwargs)
         except (TypeError, ValueError, AttributeError, IndexError, Untraceable) as error:
@@ -310,7 +338,7 @@ class Library:
             numbers = plain(args), {key: plain(value) for key, value in kwargs.items()}
             if not has_symbols(numbers):
                 return function(*numbers[0], **numbers[1])
-            if isinstance(error, Untraceable) and isinstance(function, type):
+            if isinstance(error, Untraceable) and getattr(function, "__module__", 0) == "builtins":
                 raise
             name = getattr(function, "__name__", type(function).__name__)
             raise Untraceable(f"the function {name} has no equivalent in a kernel") from error

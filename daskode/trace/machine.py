@@ -199,8 +199,9 @@ class Machine:
         raise error
 
     def next_path(self, waiting: list[Path], outermost: bool) -> Path:
-        if waiting[-1].forked:
-            return waiting.pop()
+        for i in reversed(range(len(waiting))):
+            if waiting[i].forked:
+                return waiting.pop(i)
         rank = min(path.rank for path in waiting)
         joined: list[Path] = []
         # Paths that parted last are joined first, which keeps the conditions short.

@@ -145,7 +145,7 @@ def is_complex(x: Any) -> bool:
 
 
 def is_boolean(x: Any) -> bool:
-    return isinstance(x, (bool, np.bool_)) or (isinstance(x, Symbol) and x.value.type == BOOL)
+    return x.value.type == BOOL if type(x) is Symbol else isinstance(x, (bool, np.bool_))
 
 
 def is_numpy(x: Any) -> bool:

@@ -43,7 +43,8 @@ def compile_source(source: str, capability: int) -> bytes:
     program = nvrtc.createProgram(source, "daskode.cu", (), ())
     try:
         nvrtc.compileProgram(program, (f"--gpu-architecture={target}",))
-        return nvrtc.getCUBIN(program) if capability in known else nvrtc.getPTX(program)
+        binary = nvrtc.getCUBIN(program) if capability in known else nvrtc.getPTX(program)
+        return binary + b"\0"  # CuPy leaves the last byte off
     except nvrtc.NVRTCError as error:
         raise DeviceError(f"NVRTC failed: {nvrtc.getProgramLog(program)}") from error
     finally:

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-devices lint bench
+
+demo: .venv/has-plot
+	$(BIN)/python docs/examples/lorenz_map.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8
+
+test-devices: .venv/has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m conformance
+
+lint: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --prefer-binary --editable ".[$*]"
+	touch $@

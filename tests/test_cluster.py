@@ -1,0 +1,115 @@
+"""The four ways to solve give one result, on a real cluster too."""
+
+import importlib
+import pickle
+import sys
+
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+from dask.base import tokenize
+from distributed import Client, LocalCluster
+
+import daskode as dk
+from daskode.cluster.tasks import Task
+
+from .models import BLOW_UP, LORENZ
+
+SWEEP = dk.grid(rho=np.linspace(0, 50, 100), sigma=[8, 10, 12])
+TIMES = np.linspace(0, 1, 11)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def test_four_ways_agree(client, device, tmp_path):
+    options = {"t_eval": TIMES, "device": device}
+    local = dk.solve(LORENZ, SWEEP, client=False, **options)
+    lazy = dk.solve(LORENZ, SWEEP, chunks=64, **options)
+    assert lazy.x.chunks == ((21, 21, 21, 21, 16), (3,), (11,))
+    xr.testing.assert_equal(lazy.compute(), local)
+    xr.testing.assert_identical(dk.solve(LORENZ, SWEEP, **options), local)
+    stored = dk.solve(LORENZ, SWEEP, store=tmp_path / "out.zarr", chunks=7, **options)
+    xr.testing.assert_equal(stored.compute(), local)
+    xr.testing.assert_identical(client.submit(dk.solve, LORENZ, SWEEP, **options).result(), local)
+
+
+def test_the_workers_do_the_work(client, monkeypatch):
+    monkeypatch.setattr(Task, "solve", None)
+    lazy_sweep = xr.Dataset({"a": ("i", dask.array.from_array(np.array([0.25, 1, 1]), 2))})
+    with pytest.warns(dk.SolveWarning, match="2 of 3 members failed.*a=1"):
+        ds = dk.solve(BLOW_UP, lazy_sweep)
+    np.testing.assert_allclose(ds.x, [2, np.nan, np.nan], rtol=1e-5)
+
+
+def test_devices_of_a_cluster(client):
+    found = dk.devices(client)
+    assert len(found) == 2 and all(names[0].startswith("cpu:0") for names in found.values())
+    with pytest.raises(dk.DeviceError, match="on the worker.*no metal device"):
+        dk.solve(LORENZ, SWEEP, device="metal")
+
+
+def test_a_lazy_result_solves_each_chunk_once(monkeypatch):
+    calls, solve = [], Task.solve
+    monkeypatch.setattr(Task, "solve", lambda *args: calls.append(1) or solve(*args))
+    lazy = dk.solve(LORENZ, SWEEP, t_eval=TIMES, chunks={"rho": 25})
+    assert not calls
+    lazy.compute()
+    assert len(calls) == 4
+
+
+def test_task_names_follow_all_that_changes_a_result():
+    def name(problem=LORENZ, sweep=SWEEP, **options):
+        return dk.solve(problem, sweep, chunks=50, **options).x.data.name
+
+    other = dk.ODEProblem(LORENZ.fun, (0, 1), LORENZ.y0, {"beta": 3})
+    names = [
+        name(),
+        name(other),
+        name(sweep=SWEEP.isel(rho=slice(None, None, -1))),
+        name(rtol=1e-5),
+    ]
+    assert len(set(names)) == 4 and name() == names[0]
+
+
+MODULE = """
+RATE = 1.0
+
+def loss(y):
+    return RATE * y
+
+class Model:
+    def rhs(self, t, y):
+        return -loss(y)
+"""
+
+
+@pytest.mark.parametrize("form", ["kernel", "python", "numba"])
+def test_stale_constant_in_an_imported_module(form, client, tmp_path, monkeypatch):
+    name = f"imported_model_{form}"
+    (tmp_path / f"{name}.py").write_text(MODULE + "rhs = lambda t, y: -loss(y)")
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda: sys.path.append(str(tmp_path)) or importlib.import_module(name).RATE)
+    module = importlib.import_module(name)
+    problem = dk.ODEProblem(module.rhs if form == "numba" else module.Model().rhs, (0, 1), {"x": 1})
+    tokens, first = set(), pickle.dumps(problem)
+    for module.RATE in (1.0, 2.0):
+        submitted = client.submit(dk.solve, problem, form=form)
+        for ds in (dk.solve(problem, form=form), submitted.result()):
+            np.testing.assert_allclose(ds.x, np.exp(-module.RATE), rtol=1e-6)
+        tokens |= {tokenize(problem), tokenize(problem)}
+    assert len(tokens) == 2
+    np.testing.assert_allclose(dk.solve(pickle.loads(first)).x, np.exp(-1), rtol=1e-6)
+    swept = client.submit(dk.solve, problem, dk.grid(RATE=[3]), form=form).result()
+    np.testing.assert_allclose(swept.x, np.exp(-3), rtol=1e-5)

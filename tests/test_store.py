@@ -1,0 +1,114 @@
+"""The Zarr store: plain when finished, unmistakable when not, and resumable."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import daskode as dk
+from daskode.results.store import Store
+
+from .models import BLOW_UP, DECAY, LORENZ, decay
+
+SWEEP = dk.grid(rho=np.linspace(0, 50, 40), sigma=[8, 10, 12])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+@pytest.fixture
+def writes(monkeypatch):
+    """The numbers of the chunks written. Set ``limit`` to interrupt a run."""
+
+    class Writes(list):
+        limit = np.inf
+
+    def write(self, number, *args):
+        if len(writes) >= writes.limit:
+            raise KeyboardInterrupt
+        original(self, number, *args)
+        writes.append(number)
+
+    writes, original = Writes(), Store.write
+    monkeypatch.setattr(Store, "write", write)
+    return writes
+
+
+def test_a_finished_store_is_plain_zarr(path):
+    table = pd.DataFrame(
+        {"k": [0.0, 2], "who": ["Zoë", "Al"], "when": pd.to_datetime(["2020-01-01", "2021-06-30"])}
+    )
+    problem = dk.ODEProblem(decay, (0, 1), [1j, 0])
+    with warnings.catch_warnings(action="error"):
+        ds = dk.solve(problem, table, t_eval=[0, 1], store=path)
+        reopened = xr.open_zarr(path).compute()
+    assert ds.y.chunks and ds.status.dtype == np.int8
+    xr.testing.assert_equal(reopened, dk.solve(problem, table, t_eval=[0, 1]))
+    xr.testing.assert_identical(reopened, ds.compute())
+    assert {p.name for p in path.iterdir()} == {"zarr.json", *reopened.variables}
+
+
+def test_a_rerun_solves_only_what_is_missing(path, writes):
+    writes.limit = 3
+    with pytest.raises(KeyboardInterrupt):
+        dk.solve(LORENZ, SWEEP, store=path, chunks=12)
+    with pytest.raises(Exception, match="daskode_incomplete_resume_the_run"):
+        xr.open_zarr(path)
+    writes.limit = np.inf
+    for _ in range(2):
+        ds = dk.solve(LORENZ, SWEEP, store=path)
+        assert sorted(writes) == list(range(10))
+        xr.testing.assert_equal(ds.compute(), dk.solve(LORENZ, SWEEP))
+
+
+@pytest.mark.parametrize(
+    ("changes", "difference"),
+    [
+        ({"rtol": 1e-5}, "rtol"),
+        ({"t_eval": [1]}, "t_eval"),
+        ({"sweep": dk.grid(k=[1, 3])}, "the sweep"),
+        ({"problem": dk.ODEProblem(lambda t, y, k: k * y, (0, 1), {"x": 1})}, "the model"),
+        ({"problem": dk.ODEProblem(decay, (0, 1), {"x": 2})}, "y0"),
+    ],
+)
+def test_another_run_is_refused_unless_overwriting(changes, difference, path):
+    arguments = {"problem": DECAY, "sweep": dk.grid(k=[1, 2])}
+    first = dk.solve(**arguments, store=path).compute()
+    with pytest.raises(ValueError, match=f"differs in {difference}\\."):
+        dk.solve(**arguments | changes, store=path)
+    xr.testing.assert_identical(xr.open_zarr(path).compute(), first)
+    second = dk.solve(**arguments | changes, store=path, overwrite=True)
+    xr.testing.assert_equal(second.compute(), dk.solve(**arguments | changes))
+
+
+def test_other_data_is_never_replaced(path, tmp_path):
+    xr.Dataset({"precious": ("i", [1, 2])}).to_zarr(path, consolidated=False)
+    (tmp_path / "notes.txt").write_text("mine")
+    for target in (path, tmp_path, tmp_path / "notes.txt"):
+        with pytest.raises(ValueError, match="not a daskode store|is a file"):
+            dk.solve(DECAY, store=target, overwrite=True)
+    assert xr.open_zarr(path, consolidated=False).precious.values.tolist() == [1, 2]
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_bad_input_leaves_a_store_alone(path):
+    dk.solve(DECAY, store=path)
+    with pytest.raises(ValueError, match="cannot be the name of an array"):
+        dk.solve(dk.ODEProblem(decay, (0, 1), {"a/b": 1}), store=path, overwrite=True)
+    assert xr.open_zarr(path).x.values == dk.solve(DECAY).x
+
+
+def test_failures_are_reported_on_a_rerun_too(path):
+    for _ in range(2):
+        with pytest.warns(dk.SolveWarning, match="2 of 3 members failed.*a=1"):
+            dk.solve(BLOW_UP, dk.grid(a=[0.25, 1, 2]), store=path, chunks=1)
+
+
+def test_lazy_sweep_into_a_url():
+    sweep = xr.Dataset({"k": ("i", np.linspace(0, 1, 50))}).chunk(i=7)
+    ds = dk.solve(DECAY, sweep, store="memory://daskode-test.zarr", chunks=20)
+    np.testing.assert_allclose(ds.x, np.exp(-ds.k), rtol=1e-6)
