@@ -94,8 +94,9 @@ class Options:
         if model.unseen_switch is not None and not bounded:
             raise ModelError(
                 f"the model {'branches' if model.unseen_switch else 'may branch'} on time where "
-                f"the solver cannot see it, so a step could pass over a pulse.\n{model.unseen_switch}"
-                "\nGive the times of its switches as t_stops, or a max_step shorter than its "
+                "the solver cannot see it, so a step could pass over a pulse.\n"
+                f"{model.unseen_switch}\n"
+                "Give the times of its switches as t_stops, or a max_step shorter than its "
                 "shortest pulse. If it has none, pass max_step=np.inf."
             )
         if self.dtype == "float32":

@@ -220,7 +220,7 @@ class _Run:
                 for region, arrays, summary in work:
                     self.summary.add(summary)
                     for name, values in arrays.items():
-                        into[name][(*region, ...)] = values
+                        into[name][region] = values
 
 
 def _size(region: Region) -> int:

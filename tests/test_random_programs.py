@@ -32,7 +32,8 @@ def expression(rng, depth):
 
 
 def condition(rng):
-    test = f"{expression(rng, rng.randrange(2))} {rng.choice(['<', '<=', '>', '>='])} {rng.uniform(-1, 1)}"
+    left, comparison = expression(rng, rng.randrange(2)), rng.choice(["<", "<=", ">", ">="])
+    test = f"{left} {comparison} {rng.uniform(-1, 1)}"
     return rng.choice([test, test, f"not {test}", f"({test} and a > b)", f"(c < t or {test})"])
 
 

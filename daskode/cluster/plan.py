@@ -70,8 +70,8 @@ def check_chunks(chunks: Any, sweep: Sweep) -> Any:
 
 
 def make_plan(job: Job, sweep: Sweep, chunks: Any, workers: int, gpu: bool) -> Plan:
-    """``chunks`` is as ``check_chunks`` gives it, and ``workers`` counts the threads to keep busy."""
-    sizes = chunks if isinstance(chunks, list) else ["auto"] * len(sweep.shape)
+    """``chunks`` comes from ``check_chunks``, and ``workers`` counts the threads to keep busy."""
+    sizes: list[Any] = chunks if isinstance(chunks, list) else ["auto"] * len(sweep.shape)
     members = chunks if isinstance(chunks, int) else 1
     if not isinstance(chunks, int) and "auto" in sizes:
         members = _members_a_task(job, sweep, workers, gpu)
@@ -106,10 +106,8 @@ def expected_steps(job: Job, sweep: Sweep) -> float:
     if sweep.lazy or sweep.size <= _PILOT_MEMBERS or recipe.model.form != "kernel":
         return _USUAL_STEPS
     limit = min(settings.max_steps, int(_PILOT_INSTRUCTIONS / recipe.cost) + 10)
-    trial = Job(
-        recipe,
-        replace(settings, max_steps=limit, t_eval=settings.t_eval[:0] if recipe.dense else None),
-    )  # type: ignore[index]
+    no_outputs = np.empty(0) if recipe.dense else None
+    trial = Job(recipe, replace(settings, max_steps=limit, t_eval=no_outputs))
     columns = [Column(values) for values in sweep.members(sweep.spread(_PILOT_MEMBERS))]
     batch = Batch(trial, _PILOT_MEMBERS, sweep.inputs.split(columns))
     arrays = registry.choose("cpu", recipe).solve(batch)

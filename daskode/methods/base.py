@@ -13,7 +13,8 @@ from ..ir import Value
 class System(Protocol):
     """The equations of one member."""
 
-    algebra: Algebra
+    @property
+    def algebra(self) -> Algebra: ...
 
     def slope(self, t: Value, y: Vector) -> Vector: ...
 

@@ -96,7 +96,7 @@ class Binding:
             self.arguments[rest[0]] = params[len(names) :]
 
     def _layout(self, extras: list[_Parameter]) -> tuple[list[str], list[str], int | None]:
-        """The arguments that a function gets by position and by keyword, and its most by position."""
+        """What a function gets by position and by keyword, and the most that fit by position."""
         slots = [p.name for p in extras if p.kind in _POSITIONAL]
         starred = any(p.kind is _Parameter.VAR_POSITIONAL for p in extras)
         spread = any(name[0] == "*" for name in self.positional)
@@ -262,7 +262,7 @@ class Binding:
         if isinstance(obj, np.ndarray):
             index = tuple(i for part in path for i in (part if isinstance(part, tuple) else [part]))
             if set_item is None and np.ndim(value):  # the members lie along a new last axis
-                core = obj[(..., *[0] * (obj.ndim - len(index)))]
+                core = obj if obj.ndim == len(index) else obj[..., 0]
                 obj = np.repeat(core[..., None].astype(float), len(value), -1)
             elif obj.dtype.kind not in "fc" or not obj.flags.writeable:
                 obj = obj.astype(np.result_type(obj, float))
@@ -296,7 +296,7 @@ def _is_starred(parameter: _Parameter) -> bool:
 
 
 def _bound_arguments(function: Any) -> Iterator[tuple[str, Any]]:
-    """The ``self`` of a method or a callable object, and the objects that a partial passes first."""
+    """The ``self`` of a method or a callable object, and what a partial passes first."""
     if isinstance(function, functools.partial):
         yield from _bound_arguments(function.func)
         yield from zip(signature_of(function.func).parameters, function.args, strict=False)

@@ -247,7 +247,7 @@ class Builder:
         )
 
     def _switches_of(self, form: str, fallback: bool) -> tuple[Switches | None, Any, str | None]:
-        """Trace as far as can be, to learn of branches on time in a model that is called instead."""
+        """Trace as far as can be, to learn where a model that is called branches on time."""
         nothing = np.empty(0)
         if not self.binding.reads_time():
             return None, nothing, None

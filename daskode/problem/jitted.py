@@ -48,7 +48,8 @@ class _Live:
     def __init__(self, value: Any):
         self.value, self.array = value, np.array([_for_numba(value)])
         address, shape, dtype = self.array.ctypes.data, self.array.shape, self.array.dtype
-        self.view = _njit(lambda: numba.carray(_pointer(address), shape, dtype))
+        pointer: Any = _pointer
+        self.view = _njit(lambda: numba.carray(pointer(address), shape, dtype))
         view = self.view
         self.read = _njit(lambda: view()[0])
 

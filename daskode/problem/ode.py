@@ -127,7 +127,8 @@ class ODEProblem:
 
     def __repr__(self) -> str:
         name = getattr(self.fun, "__name__", type(self.fun).__name__)
-        return f"<ODEProblem {name}: {len(self.initial)} states, t from {self.t_span[0]:g} to {self.t_span[1]:g}>"
+        start, end = self.t_span
+        return f"<ODEProblem {name}: {len(self.initial)} states, t from {start:g} to {end:g}>"
 
 
 def _restore(

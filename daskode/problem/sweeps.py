@@ -132,7 +132,7 @@ class Sweep:
 
     @classmethod
     def read(
-        cls, sweep: Any, is_input: Callable[[Any], bool], refuse: Callable[[Any], None]
+        cls, sweep: Any, is_input: Callable[[Any], object], refuse: Callable[[Any], None]
     ) -> Sweep:
         """``refuse`` raises for a name that is neither an input nor a label."""
         dataset, labels = _as_dataset(sweep)
@@ -176,7 +176,7 @@ class Sweep:
             for array in self.arrays
         ]
 
-    def members(self, numbers: Sequence[int]) -> list[np.ndarray]:
+    def members(self, numbers: Any) -> list[np.ndarray]:
         """Each input's values for some members, by their flat index."""
         index = np.unravel_index(numbers, self.shape or (1,))
         values = []

@@ -148,14 +148,14 @@ class Store:
                 sync(self._raw().delete(name) if self.local else self._raw().delete_dir(name))
         view, sweep = _Unfinished(self._raw()), labels.sweep
         coords = labels.dataset({}, "").drop_encoding()
-        for name, variable in coords.variables.items():
+        for key, variable in coords.variables.items():
             if variable.dtype.kind in "UST":  # Zarr has no standard for text of fixed width
-                coords = coords.assign_coords({name: variable.astype(object)})
+                coords = coords.assign_coords({key: variable.astype(object)})
             elif variable.chunks:
                 sizes = {
                     dim: n for dim, n in zip(sweep.dims, chunk, strict=True) if dim in variable.dims
                 }
-                coords = coords.assign_coords({name: variable.chunk(sizes)})
+                coords = coords.assign_coords({key: variable.chunk(sizes)})
         coords.to_zarr(view, mode="a", zarr_format=3, consolidated=False)
         for name, field in labels.fields.items():
             zarr.create_array(
@@ -201,7 +201,7 @@ class Store:
         if self._check_unchanged():
             raw = self._raw()
             for name, values in arrays.items():
-                zarr.open_array(raw, path=name, mode="r+", zarr_format=3)[(*region, ...)] = values
+                zarr.open_array(raw, path=name, mode="r+", zarr_format=3)[region] = values
             self._write(self._marker(number), dataclasses.asdict(summary))
 
     def finish(self, summary: Summary) -> None:

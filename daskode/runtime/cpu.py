@@ -153,8 +153,8 @@ class _Vector:
 
     def launch(self, first: int, count: int, instructions: int, drain: bool = True) -> int:
         """Work for a while on the members under way and on new ones. Gives how many it took."""
-        self.counter[:] = 0, 0
-        self.settings[:] = first, count, max(2, instructions // self.run.job.recipe.cost), drain
+        self.counter[:] = [0, 0]
+        self.settings[:] = [first, count, max(2, instructions // self.run.job.recipe.cost), drain]
         self.run.code.code.call(*self.args)
         for callback in self.callbacks:
             callback.reraise()

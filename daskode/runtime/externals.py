@@ -38,7 +38,7 @@ class _PythonCallback(Callback):
 
     def view(self, address: int, size: int, lanes: int, itemsize: int) -> np.ndarray:
         if (address, size) not in self.views:
-            memory = (ctypes.c_char * (size * lanes * itemsize)).from_address(address)
+            memory: Any = (ctypes.c_char * (size * lanes * itemsize)).from_address(address)
             self.views[address, size] = np.ndarray((size, lanes), f"f{itemsize}", memory)
         return self.views[address, size]
 

@@ -90,7 +90,9 @@ REPLACEMENTS |= {
     "builtins.sum": lambda x, start=0: start + _sum(x) if isinstance(x, Masked) else sum(x, start),
     "builtins.any": lambda x: _any(x if isinstance(x, Masked) else list(x)),
     "builtins.all": lambda x: _all(x if isinstance(x, Masked) else list(x)),
-    "builtins.abs": lambda x: abs(x) if isinstance(x, Symbolic) else apply(np.absolute, x),
+    "builtins.abs": lambda x: (
+        scalar("absolute", x) if isinstance(x, Symbolic) else apply(np.abs, x)
+    ),
     "builtins.float": lambda x: Symbol(real(single(x)), numpy=False),
     "builtins.int": lambda x: python_number(convert(single(x), int)),
     "builtins.bool": lambda x: Symbol(truth(single(x)), numpy=False),
@@ -256,8 +258,10 @@ def _reduction(ufunc: np.ufunc, neutral: Any) -> Callable[..., Any]:
     return reduce
 
 
-_sum, _max = _reduction(np.add, 0.0), _reduction(np.maximum, -math.inf)
-_any, _all = _reduction(np.logical_or, False), _reduction(np.logical_and, True)
+_sum: Callable[..., Any] = _reduction(np.add, 0.0)
+_max: Callable[..., Any] = _reduction(np.maximum, -math.inf)
+_any: Callable[..., Any] = _reduction(np.logical_or, False)
+_all: Callable[..., Any] = _reduction(np.logical_and, True)
 
 
 @replaces("numpy.mean")

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .snapshot import offset_in, owner, slots_of
+from .snapshot import cell_state, offset_in, owner, slots_of
 from .symbols import NUMBERS, Spoiled, Symbol, Symbolic, Untraceable, choose
 
 State = dict[int, Any]
@@ -190,7 +190,8 @@ class Join:
         heap, (a, b) = self.heap, self.states
         joined = dict(b)
         for key in heap.differences(a, b):
-            obj, left, right = heap.noted[key], *(s.get(key, heap.original[key]) for s in (a, b))
+            obj = heap.noted[key]
+            left, right = (state[key] if key in state else heap.original[key] for state in (a, b))
             try:
                 if type(obj) is dict and "__name__" not in obj and left.keys() != right.keys():
                     raise Conflict
@@ -234,7 +235,7 @@ def _contents(obj: Any) -> Any:
     if isinstance(obj, (dict, set, np.ndarray)):
         return dict(obj) if isinstance(obj, dict) else obj.copy()
     if isinstance(obj, types.CellType):
-        return {"cell_contents": x for x in gc.get_referents(obj)}
+        return cell_state(obj)
     return slots_of(obj)
 
 

@@ -305,8 +305,10 @@ class Library:
         if name in ("pdf", "cdf", "sf") and "norm" == getattr(
             getattr(receiver, "dist", receiver), "name", None
         ):
-            frozen = getattr(receiver, "args", ()), getattr(receiver, "kwds", {})
-            return functions.normal_distribution(name, *args, *frozen[0], **kwargs, **frozen[1])
+            args += getattr(receiver, "args", ())  # those of a frozen distribution
+            return functions.normal_distribution(
+                name, *args, **kwargs | getattr(receiver, "kwds", {})
+            )
         return self._call_natively(function, args, kwargs)
 
     def _call_math(self, key: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:

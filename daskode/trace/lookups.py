@@ -60,7 +60,7 @@ class Column:
             return Complex(*parts)
         return parts[0] != 0 if self.values.dtype == bool else parts[0]
 
-    def _choose(self, index: Symbol, start: int, end: int) -> Any:
+    def _choose(self, index: Any, start: int, end: int) -> Any:
         middle = (start + end) // 2
         if middle == start:
             return self.values[start]

@@ -205,7 +205,7 @@ class _Pickler(pickle.Pickler):
             state = {k: v for k, v in vars(obj).items() if k in self.names and k[:2] != "__"}
             return _same, (self.namespace(vars(obj)),), state, None, None, _set_attributes
         if kind is types.CellType:
-            return kind, (), _cell_state(obj), None, None, _set_attributes
+            return kind, (), cell_state(obj), None, None, _set_attributes
         if kind is types.MethodType:
             return kind, (obj.__func__, obj.__self__)
         if kind in (staticmethod, classmethod):
@@ -295,7 +295,7 @@ def _same(obj: Any) -> Any:
     return obj
 
 
-def _cell_state(cell: types.CellType) -> dict[str, Any]:
+def cell_state(cell: types.CellType) -> dict[str, Any]:
     try:
         return {"cell_contents": cell.cell_contents}
     except ValueError:

@@ -55,7 +55,8 @@ class OpenCL(Accelerator):
 
     def compile(self, source: str) -> bytes:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = cl.Program(self.queue.context, source).build(self.options, cache_dir=False)
+            program = cl.Program(self.queue.context, source)
+            program.build(self.options, cache_dir=False)  # type: ignore[arg-type]
         return bytes(program.binaries[0])
 
     def load(self, binary: bytes) -> Any:
@@ -71,7 +72,7 @@ class OpenCL(Accelerator):
     def allocate(self, size: int, *, zeroed: bool = False) -> Any:
         buffer = cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, size)
         if zeroed:
-            cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(0), 0, size)
+            cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint8), 0, size)
         return buffer
 
     def upload(self, array: Any) -> Any:
