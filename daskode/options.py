@@ -14,15 +14,17 @@ from . import methods
 from .errors import ModelError, SolveWarning
 from .integrate import Recipe, Settings
 from .integrate.control import MAX_FIXED_STEPS
+from .integrate.linear import MAX_DENSE_STATES
 from .ir import Function
 from .problem.build import FORMS
 from .problem.checks import check_positive, real_array, suggestion, whole_number
 from .problem.model import Model
 from .problem.ode import ODEProblem
 from .runtime import registry
-from .runtime.batch import Job
+from .runtime.batch import STIFF_METHOD, Job
 
 _SCIPY_NAMES = {"rk23": "bs3", "rk45": "dopri5", "dop853": "vern9"}
+_SCIPY_NAMES |= {"radau": "rodas5p", "bdf": "rodas5p", "lsoda": "auto"}
 
 
 @dataclass
@@ -60,7 +62,9 @@ class Options:
         if self.rtol != 0:
             check_positive("rtol", self.rtol)
         least = 4 * float(np.finfo(self.dtype).eps)
-        if self.rtol < least and self.dt is None:
+        if self.rtol < least and self.dt is not None:  # then it only scales a stiff method's norms
+            self.rtol = least
+        if self.rtol < least:
             message = (
                 f"{self.dtype} cannot meet rtol = {self.rtol:g}, so it is raised to {least:.2g}"
             )
@@ -77,6 +81,20 @@ class Options:
         if name != "auto" and self.dt is None and not methods.load(name).adaptive:
             raise ValueError(f"the method {name} has no error estimate, so it needs dt")
         return name
+
+    def _method_for(self, model: Model) -> str:
+        if self.method == "auto":
+            if model.has_constraints:
+                return STIFF_METHOD
+            if self.dt or self.rtol >= 1e-7:
+                return "tsit5"
+            return "vern7" if self.rtol >= 1e-10 else "vern9"
+        if model.has_constraints and not methods.load(self.method).takes_mass:
+            raise ValueError(
+                f"{self.method} cannot solve a problem whose mass matrix is singular. "
+                "Use rodas5p, rodas4 or rosenbrock23"
+            )
+        return self.method
 
     def device_for(self, job: Job, members: int) -> str:
         """Small work stays on the CPU, where it is done before a GPU's driver could start."""
@@ -101,15 +119,7 @@ class Options:
             )
         if self.dtype == "float32":
             _check_range(problem, model)
-        method = self.method
-        if method == "auto":
-            method = (
-                "tsit5"
-                if self.dt or self.rtol >= 1e-7
-                else "vern7"
-                if self.rtol >= 1e-10
-                else "vern9"
-            )
+        method = self._method_for(model)
         recipe = Recipe(
             model,
             method,
@@ -118,7 +128,14 @@ class Options:
             dense=self.t_eval is not None,
             stops=len(problem.t_stops) > 0,
             forward=start <= end and not swept_span,
+            hands_over=self.method == "auto" and self.dt is None and method != STIFF_METHOD,
         )
+        if model.n_states > MAX_DENSE_STATES and recipe.dense_matrix:
+            raise ValueError(
+                f"{method} takes at most {MAX_DENSE_STATES} states, unless the model is traced, "
+                "its Jacobian is sparse and any mass matrix is diagonal and regular. Use an "
+                "explicit method such as tsit5"
+            )
         settings = Settings(
             problem.t_span,
             problem.initial.view(float),

@@ -14,7 +14,7 @@ from .problem.build import Builder
 from .problem.checks import suggestion
 from .problem.inputs import Column, Inputs
 from .problem.ode import ODEProblem
-from .runtime import registry
+from .runtime import passes, registry
 from .runtime.batch import Batch
 
 
@@ -93,4 +93,4 @@ class Solver:
         if on_gpu and device.kind != "cuda":
             raise TypeError(f"CuPy arrays need a CUDA device, but this solver uses {device}")
         batch = Batch(job, count, columns, self._options.threads, xp=xp)
-        return job.variables(device.solve(batch) if count else job.allocate(0, xp), (count,))
+        return job.variables(passes.solve(device, batch), (count,))

@@ -21,7 +21,7 @@ from .problem.sweeps import Sweep
 from .progress import Progress
 from .results.labels import Labels, Summary
 from .runtime import cpu, registry
-from .runtime.batch import Job
+from .runtime.batch import STIFF_METHOD, Job
 from .version import __version__
 
 if TYPE_CHECKING:
@@ -63,8 +63,9 @@ def solve(
         The inputs, which broadcast by dimension name. See `grid` and `sample`. Without a sweep,
         one member is solved.
     method : str
-        "auto", or one of bs3, dopri5, tsit5, vern7, vern9 and rk4, which needs `dt`. SciPy's
-        names select the nearest method.
+        "auto" takes an explicit method that suits `rtol`, and a stiff one for the members that
+        need it. Explicit: bs3, dopri5, tsit5, vern7, vern9 and rk4, which needs `dt`. Stiff:
+        rosenbrock23, rodas4, rodas5p, kvaerno3, kvaerno5. SciPy's names select the nearest.
     t_eval : array_like, optional
         Output times, in the direction of the span. By default only the last state is kept.
     rtol : float
@@ -230,6 +231,8 @@ def _size(region: Region) -> int:
 def _attrs(job: Job, options: Options) -> dict[str, Any]:
     settings = job.settings
     attrs: dict[str, Any] = {"method": job.recipe.method, "form": job.recipe.model.form}
+    if job.recipe.hands_over:
+        attrs["stiff_method"] = STIFF_METHOD
     if settings.dt:
         return attrs | {"dt": settings.dt, "version": __version__}
     atol: Any = "auto" if settings.atol is None else settings.atol.tolist()

@@ -22,6 +22,10 @@ class Status(IntEnum):
         The model or the state became NaN or infinite, and no smaller step helped.
     BAD_INPUT
         One of its inputs is NaN, or its initial state or span is not finite.
+    INCONSISTENT
+        Its algebraic equations could not be solved, at the start or at a stop.
+    NOT_CONVERGED
+        A stiff method could not solve the equations of a fixed step.
     """
 
     SUCCESS = 0
@@ -31,3 +35,5 @@ class Status(IntEnum):
     STEP_TOO_SMALL = -3
     NOT_FINITE = -4
     BAD_INPUT = -5
+    INCONSISTENT = -6
+    NOT_CONVERGED = -7

@@ -16,6 +16,7 @@ from daskode.runtime import registry
 from . import cuda_on_host
 from .corpus import CASES
 from .models import LORENZ, lorenz96
+from .testset import published
 
 daskode_cuda = pytest.importorskip("daskode_cuda")
 HAS_GPU = any(device.kind == "cuda" for device in dk.devices())
@@ -49,6 +50,14 @@ def test_lorenz_stays_in_registers_and_in_float32(dt, tmp_path):
 def test_models_compile(case):
     problem = dk.ODEProblem(case.fun, case.t_span, case.y0, case.params, tfirst=case.tfirst)
     assert compiled(problem, [case.input], 75, t_eval=case.t_span).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("name", ["pollu", "chemakzo"])
+@pytest.mark.parametrize("method", ["rodas5p", "kvaerno5"])
+def test_stiff_kernels_compile(name, method):
+    problem, _ = published(name)
+    method = method if problem.mass is None else "rosenbrock23"
+    assert compiled(problem, [], method=method, t_eval=[1]).startswith(b"\x7fELF")
 
 
 def test_a_card_newer_than_the_compiler_gets_ptx():

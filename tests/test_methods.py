@@ -19,6 +19,11 @@ ORDERS = {
     "tsit5": (5, 4, 1 / 32),
     "vern7": (7, 6, 1 / 8),
     "vern9": (9, 9, 1 / 4),
+    "rosenbrock23": (2, 2, 1 / 64),
+    "rodas4": (4, 3, 1 / 32),
+    "rodas5p": (5, 4, 1 / 32),
+    "kvaerno3": (3, 3, 1 / 64),
+    "kvaerno5": (5, 3, 1 / 32),
 }
 ADAPTIVE = [name for name in ORDERS if name != "rk4"]
 
@@ -55,6 +60,8 @@ def test_error_follows_the_tolerance(method, device):
     for rtol in (1e-4, 1e-7, 1e-10):
         ds = dk.solve(problem, method=method, rtol=rtol, t_eval=times, device=device)
         truth, bound = manufactured_solution(times), 10 * rtol
+        if method == "rosenbrock23":  # it keeps the result whose error it estimates
+            bound = rtol ** (2 / 3)
         if method == "bs3":  # this pair underestimates its error, in SciPy's hands too
             peer = solve_ivp(manufactured, (0, 2), truth[:, 0], "RK23", times, rtol=rtol, atol=0)
             bound = np.abs(peer.y - truth).max()
@@ -81,7 +88,13 @@ def test_no_unit_of_time_is_built_in(unit):
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("RK45", "dopri5"), ("RK23", "bs3"), ("DOP853", "vern9"), ("Tsit5", "tsit5")],
+    [
+        ("RK45", "dopri5"),
+        ("RK23", "bs3"),
+        ("DOP853", "vern9"),
+        ("Tsit5", "tsit5"),
+        ("Radau", "rodas5p"),
+    ],
 )
 def test_names_of_methods(name, method):
     assert dk.solve(LORENZ, method=name).attrs["method"] == method

@@ -24,4 +24,5 @@ def published(name):
     del namespace["__name__"]
     exec("\n    ".join(["def fun(t, y):", *lines]), namespace)
     span, y0, end = (np.array(entry[key], float) for key in ("t_span", "y0", "reference"))
-    return dk.ODEProblem(namespace["fun"], span, y0), end
+    mass = entry["mass_diagonal"] and np.diag(np.array(entry["mass_diagonal"], float))
+    return dk.ODEProblem(namespace["fun"], span, y0, mass=mass), end

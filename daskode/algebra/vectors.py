@@ -58,6 +58,12 @@ class Algebra(ABC):
     def call(self, function: Function | External, *args: Vector, inline: bool = True) -> Vector:
         """Apply a function. ``inline=False`` keeps one copy of its code for all calls."""
 
+    @abstractmethod
+    def to_array(self, vector: Vector) -> Local: ...
+
+    @abstractmethod
+    def from_array(self, array: Local) -> Vector: ...
+
     def unpack(self, vector: Vector) -> list[Value]:
         return [self.element(vector, i) for i in range(self.size(vector))]
 
@@ -120,8 +126,21 @@ class Unrolled(Algebra):
     def call(self, function: Function | External, *args: Vector, inline: bool = True) -> Vector:
         if inline and isinstance(function, Function):
             return function.inline(args, self.real)
-        arrays = Looped(self.kernel)
-        return arrays.unpack(arrays.call(function, *map(arrays.pack, args)))
+        return self.from_array(self.kernel.call(function, [*map(self.to_array, args)]))
+
+    def to_array(self, vector: Vector) -> Local:
+        return vector.array if isinstance(vector, _Read) else Looped(self.kernel).pack(vector)
+
+    def from_array(self, array: Local) -> Vector:
+        vector = _Read(Looped(self.kernel).unpack(array))
+        vector.array = array
+        return vector
+
+
+class _Read(list[Value]):
+    """Elements that were read from an array, which can be passed on without copying them back."""
+
+    array: Local
 
 
 class Looped(Algebra):
@@ -163,6 +182,12 @@ class Looped(Algebra):
         if isinstance(function, Function) and (group := function.copied_argument) is not None:
             return args[group]
         return self.kernel.call(function, args)
+
+    def to_array(self, vector: Vector) -> Local:
+        return vector
+
+    def from_array(self, array: Local) -> Vector:
+        return array
 
 
 class _Variables(Register):

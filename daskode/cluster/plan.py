@@ -13,7 +13,7 @@ import numpy as np
 from ..problem.checks import suggestion, whole_number
 from ..problem.inputs import Column
 from ..problem.sweeps import Sweep
-from ..runtime import registry
+from ..runtime import passes, registry
 from ..runtime.batch import Batch, Job
 
 # A task costs some milliseconds, and a graph of more than 10^4 takes long to start.
@@ -110,7 +110,7 @@ def expected_steps(job: Job, sweep: Sweep) -> float:
     trial = Job(recipe, replace(settings, max_steps=limit, t_eval=no_outputs))
     columns = [Column(values) for values in sweep.members(sweep.spread(_PILOT_MEMBERS))]
     batch = Batch(trial, _PILOT_MEMBERS, sweep.inputs.split(columns))
-    arrays = registry.choose("cpu", recipe).solve(batch)
+    arrays = passes.solve(registry.choose("cpu", recipe), batch)
     steps = arrays["n_steps"][0].astype(float)
     with np.errstate(all="ignore"):
         whole = steps * span / abs(arrays["t_final"][0] - settings.t_span[0])

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..problem.sweeps import Sweep, columns_of
 from ..results.labels import Summary
-from ..runtime import registry
+from ..runtime import passes, registry
 from ..runtime.batch import Batch, Job
 
 Region = tuple[slice, ...]
@@ -48,7 +48,7 @@ class Task:
             job, int(np.prod(shape)), job.recipe.model.inputs.split(columns), threads, report
         )
         device = registry.choose(self.device, job.recipe)
-        arrays = job.variables(device.solve(batch) if batch.count else job.allocate(0), shape)
+        arrays = job.variables(passes.solve(device, batch), shape)
         return arrays, Summary.of(arrays["status"], device, [axis.start for axis in region])
 
 
@@ -57,6 +57,7 @@ def identity(job: Job, sweep: Sweep) -> dict[str, str]:
     recipe, model = job.recipe, job.recipe.model
     code = model.digest, model.externals and model.externals.digest
     parts = vars(job.settings) | {"method": recipe.method, "dtype": recipe.real}
+    parts["method"] += " or stiff" * recipe.hands_over
     parts |= {"the model": [repr(code), model.tables], "the saved variables": repr(model.variables)}
     parts["the sweep"] = [repr(dict(sweep.dataset.sizes))] + [
         part

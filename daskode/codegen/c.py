@@ -159,12 +159,12 @@ class _Writer:
             self.line(f"f{target.digest[:16]}({', '.join(arrays)});")
         elif op == "exit_unless":
             self.line(f"if (!{args[0]}) break;")
-        elif op == "each":
+        elif op in ("each", "range"):
             assert statement.result is not None
             i = self.names[statement.result] = f"i{len(self.lines)}"
-            self.nested(f"for (int {i} = 0; {i} < {target}; {i}++)", statement.body)
+            self.nested(f"for (int {i} = {args[0]}; {i} < {args[1]}; {i}++)", statement.body)
         else:
-            self.nested(f"if ({args[0]})" if op == "when" else "for (;;)", statement.body)
+            self.nested("for (;;)" if op == "loop" else f"if ({args[0]})", statement.body)
 
     def parameters(self, buffers: dict[str, str]) -> list[str]:
         return [

@@ -367,6 +367,13 @@ class _Writer:
             self.jump(after)
         self.mask = outer
 
+    def _when_any(self, statement: Statement, condition: Value) -> None:
+        outer, after = self.mask, self.fresh()
+        self.go_on_if(condition, after)
+        self.mask = outer
+        self.block(statement.body)
+        self.jump(after)
+
     def _loop(self, statement: Statement) -> None:
         outer, start, after = self.mask, self.fresh(), self.fresh()
         active = self.slot(self.type(BOOL, True))
@@ -382,16 +389,18 @@ class _Writer:
     def _exit_unless(self, statement: Statement, condition: Value) -> None:
         self.go_on_if(condition, self.exits[-1])
 
-    def _each(self, statement: Statement) -> None:
+    def _range(self, statement: Statement, first: Value, stop: Value) -> None:
         assert statement.result is not None
         counter, start, after = self.slot("i64"), self.fresh(), self.fresh()
-        self.save("i64 0", counter)
+        self.save(self.operand(first, False), counter)
         self.jump(start)
         index = self.names[statement.result] = self.load("i64", counter)
-        self.branch(self.emit("i1", f"icmp slt {index}, {statement.target}"), after)
+        self.branch(self.arithmetic("lt", I64, [index, self.operand(stop, False)], False), after)
         self.block(statement.body)
         self.save(self.binary("add", index, "i64 1"), counter)
         self.lines += [f"br label %{start}", f"{after}:"]
+
+    _each = _range
 
     # Functions
 

@@ -18,7 +18,9 @@ from ..methods import Method, Trial
 from ..status import Status
 from . import rough
 from .clock import Interval, TimeVariable, choose
-from .member import RUNNING, STOPPED, Equations, Member
+from .equations import Equations
+from .member import RUNNING, STOPPED, Member
+from .stiffness import hand_over_if_stiff
 
 MAX_FIXED_STEPS = 2**31 - 1  # what n_steps can count
 MAX_FREE_STOPS = 10**8  # beyond this many steps, stops count towards max_steps too
@@ -50,7 +52,7 @@ class Control(ABC):
         """Record an attempt's outcome, and say whether the lane can go straight on."""
 
     @abstractmethod
-    def review(self) -> None:
+    def review(self, equations: Equations) -> None:
         """Move the member to another phase if it needs one. Calling this early is harmless."""
 
     def arrive(self, condition: Value) -> None:
@@ -75,40 +77,31 @@ class Adaptive(Control):
         self.size, self.memory, self.ceiling, self.struck_at = (
             self.kernel.local(self.real, kept=True) for _ in range(4)
         )
-        self.attempts_left = self.kernel.local(member.integer, kept=True)
-        self.strikes = self.kernel.local(member.integer, kept=True)
-        self.atol = self.algebra.register(member.model.n_states, kept=True)
+        self.attempts_left, self.reserve, self.strikes = (
+            self.kernel.local(member.integer, kept=True) for _ in range(3)
+        )
 
     def begin(self, equations: Equations) -> None:
         start, end = self.member.span()
-        atol = self._tolerances(end.since(start))
-        self.atol.set(atol)
-        given = self.setting("first_step")
+        atol, given = self.member.atol.get(), self.setting("first_step")
         size = ir.select(given > 0, given, self._first_step(equations, atol, end.since(start)))
         self.size.set(ir.minimum(ir.maximum(size, 16 * start.resolution), self.setting("max_step")))
         self.memory.set(0)
         self.ceiling.set(math.log2(self.GROW))
         self.attempts_left.set(self.setting("max_steps").cast(self.member.integer))
+        if self.member.recipe.hands_over:
+            self.reserve.set(self.attempts_left.get())
+            self.attempts_left.set(0)
+            self._next_installment()
         self.strikes.set(0)
         self.struck_at.set(0)
 
-    def _tolerances(self, span: Value) -> Vector:
-        """Each state's atol: as given, or ``1e-3 rtol min(1, s)`` for its own scale ``s``."""
-        algebra, member = self.algebra, self.member
-        y = member.y.get()
-        if member.model.complex:
-            y = algebra.call(_moduli(member.model.n_states), y)
-        largest = algebra.fold("max", abs, y)
-        drift = algebra.fold("max", abs, member.slope.get()) * span
-        common = ir.select(largest > 0, largest, ir.select(drift > 0, drift, 1))
-
-        def tolerance(i: Value) -> Value:
-            own, given = abs(algebra.element(y, i)), member.recipe.given_atol(i)
-            scale = ir.minimum(ir.select(own > 0, own, common), 1)
-            atol = ir.select(given < 0, 1e-3 * self.setting("rtol") * scale, given)
-            return ir.maximum(atol, float(np.finfo(self.real).tiny))
-
-        return algebra.generate(member.model.n_states, tolerance)
+    def _next_installment(self) -> None:
+        """Attempts come in growing installments, with a test for stiffness after each."""
+        reserve = self.reserve.get()
+        installment = ir.minimum(ir.maximum(self.member.n_steps.get() >> 1, 64), reserve)
+        self.attempts_left.set(self.attempts_left.get() + installment)
+        self.reserve.set(reserve - installment)
 
     def _first_step(self, equations: Equations, atol: Vector, span: Value) -> Value:
         """A guess from the slope and its rate of change, with no unit of time built in."""
@@ -129,7 +122,7 @@ class Adaptive(Control):
         return ir.select((rate > 0) & (size > 0), ir.minimum(size, 0.1 * span), 1e-4 * span)
 
     def enter(self) -> None:
-        self.stop, self.tolerances = self.member.stop.get(), self.atol.get()
+        self.stop, self.tolerances = self.member.stop.get(), self.member.atol.get()
 
     def propose(self) -> Interval:
         return self.member.time.get().toward(self.stop, self.size.get())
@@ -140,7 +133,13 @@ class Adaptive(Control):
             ratio = error * rough.reciprocal(scale)
             return ratio * ratio
 
-        self.squares = self.algebra.fold("add", square, trial.error(), y, trial.y, self.tolerances)
+        def total(error: Vector) -> Value:
+            return self.algebra.fold("add", square, error, y, trial.y, self.tolerances)
+
+        squares = total(trial.error())
+        if trial.dense_error and self.member.recipe.dense:
+            squares = squares + total(trial.dense_error())
+        self.squares = ir.select(trial.sound, squares, 0 * squares + 1e6)  # NaN stays NaN
         return self.squares <= self.member.model.n_states
 
     def update(self, step: Interval, accepted: Value) -> Value:
@@ -166,7 +165,7 @@ class Adaptive(Control):
             member.n_steps.set(member.n_steps.get() + 1)
         return ~arrived & (size > step.start.resolution) & (left > 0)
 
-    def review(self) -> None:
+    def review(self, equations: Equations) -> None:
         member = self.member
         now, size = member.time.get(), self.size.get()
 
@@ -186,9 +185,13 @@ class Adaptive(Control):
         arrived = now.since(member.stop.get()) >= 0
         free = arrived & (member.n_steps.get() < MAX_FREE_STOPS)
         self.attempts_left.set(left := self.attempts_left.get() + free.cast(member.integer))
-        member.finish(member.is_in(RUNNING) & (left <= 0), Status.MAX_STEPS)
-        too_small = member.is_in(RUNNING) & ~arrived & ~(self.size.get() > now.resolution / 2)
-        member.finish(too_small, Status.STEP_TOO_SMALL)
+        too_small = ~arrived & ~(self.size.get() > now.resolution / 2)
+        if member.recipe.hands_over:
+            with self.kernel.when(member.is_in(RUNNING) & ((left <= 0) | too_small)):
+                hand_over_if_stiff(equations, self.size.get(), self.reserve.get().cast(self.real))
+                self._next_installment()
+        member.finish(member.is_in(RUNNING) & (self.attempts_left.get() <= 0), Status.MAX_STEPS)
+        member.finish(member.is_in(RUNNING) & too_small, Status.STEP_TOO_SMALL)
         self.arrive(arrived & member.is_in(RUNNING))
 
 
@@ -205,7 +208,7 @@ class Fixed(Control):
         self.size, self.count, self.taken = (
             self.kernel.local(self.real, kept=True) for _ in range(3)
         )
-        self.sound = self.kernel.local(ir.BOOL, kept=True)
+        self.sound, self.solved = (self.kernel.local(ir.BOOL, kept=True) for _ in range(2))
         self.goal = TimeVariable(self.kernel)
 
     def begin(self, equations: Equations) -> None:
@@ -241,14 +244,16 @@ class Fixed(Control):
         return Interval(start.plus_steps(taken, size), size, end, last)
 
     def accepts(self, y: Vector, trial: Trial, step: Interval) -> Value:
-        return self.algebra.all_finite(trial.y)
+        if self.method.stiff:
+            self.solved.set(trial.sound)
+        return self.algebra.all_finite(trial.y) & trial.sound
 
     def update(self, step: Interval, accepted: Value) -> Value:
         self.sound.set(accepted)
         self.taken.set(self.next)
         return accepted & ~step.last
 
-    def review(self) -> None:
+    def review(self, equations: Equations) -> None:
         member, sound = self.member, self.sound.get()
         taken = self.taken.get() - (~sound).cast(self.real)
         with self.kernel.when(~sound | (taken >= self.count.get())):
@@ -261,9 +266,5 @@ class Fixed(Control):
             too_many = member.is_in(STOPPED) & (total > MAX_FIXED_STEPS - self.LONGEST_LEG)
             member.finish(too_many, Status.MAX_STEPS)
             member.finish(~sound, Status.NOT_FINITE)
-
-
-def _moduli(n: int) -> ir.Function:
-    """Gives both parts of each complex number its modulus."""
-    (y,) = ir.params([n])
-    return ir.Function.of([n], [ir.apply("hypot", y[i & ~1], y[i | 1]) for i in range(n)])
+            if self.method.stiff:
+                member.finish(~self.solved.get(), Status.NOT_CONVERGED)

@@ -17,7 +17,7 @@ some are under way.
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ import numpy as np
 
 from .. import ir, methods
 from ..problem.model import Model
+from .linear import sparse_plan
 
 REALS = ("rtol", "dt", "first_step", "max_step", "start", "start_low", "end", "end_low")
 # `members` results are written, the first of them for member number `origin` of the inputs.
@@ -36,7 +37,10 @@ LAUNCH = ("first", "count", "attempts", "drain")
 
 @dataclass(frozen=True)
 class Recipe:
-    """The choices that are compiled into a kernel."""
+    """The choices that are compiled into a kernel.
+
+    One that ``hands_over`` ends its stiff members early, for another method to solve.
+    """
 
     model: Model
     method: str
@@ -45,17 +49,32 @@ class Recipe:
     dense: bool
     stops: bool
     forward: bool
+    hands_over: bool = False
 
     @cached_property
     def digest(self) -> str:
-        choices = [self.method, self.real, self.adaptive, self.dense, self.stops, self.forward]
+        choices = [getattr(self, field.name) for field in fields(self)[1:]]
         return hashlib.sha256(repr([self.model.digest, *choices]).encode()).hexdigest()
 
     @cached_property
     def cost(self) -> int:
         """Roughly how many instructions one attempt at a step takes."""
-        stages, n = methods.load(self.method).stages, self.model.n_states
-        return stages * (self.model.rhs.cost + n * (stages + 1) // 2) + 40
+        method, n = methods.load(self.method), self.model.n_states
+        explicit = method.stages * (self.model.rhs.cost + n * (method.stages + 1) // 2) + 40
+        if not method.stiff:
+            return explicit
+        return 3 * explicit + self.dense_matrix * (n * self.model.rhs.cost + n**3 // 3)
+
+    @cached_property
+    def dense_matrix(self) -> bool:
+        method, model = methods.load(self.method), self.model
+        return method.stiff and sparse_plan(model.rhs, model.mass) is None
+
+    @cached_property
+    def lane_bytes(self) -> int:
+        """Roughly how much memory a lane works in."""
+        n, stages = self.model.n_states, methods.load(self.method).stages
+        return n * (4 * stages + 10 + n * self.dense_matrix) * np.dtype(self.real).itemsize
 
     @cached_property
     def low_inputs(self) -> list[int]:
@@ -73,8 +92,8 @@ class Recipe:
         """A run-time field, as the kernel reads it."""
         if name in REALS:
             return ir.load("reals", self.real, REALS.index(name))
-        buffer, fields = ("ints", INTS) if name in INTS else ("launch", LAUNCH)
-        return ir.load(buffer, ir.I64, fields.index(name))
+        buffer, names = ("ints", INTS) if name in INTS else ("launch", LAUNCH)
+        return ir.load(buffer, ir.I64, names.index(name))
 
     def given_atol(self, state: ir.Value) -> ir.Value:
         """Negative where the default applies."""
@@ -116,10 +135,10 @@ class Settings:
         real = recipe.real
         atol = np.full(len(self.y0), -1.0) if self.atol is None else self.atol
         span = _pairs(np.array(self.t_span), real)
-        fields = [self.rtol, self.dt, self.first_step, self.max_step]
+        scalars = [self.rtol, self.dt, self.first_step, self.max_step]
         times = np.empty(0) if self.t_eval is None else np.sort(self.t_eval)
         return {
-            "reals": np.concatenate([fields, span, atol, self.y0]).astype(real),
+            "reals": np.concatenate([scalars, span, atol, self.y0]).astype(real),
             "times": _pairs(np.concatenate([[-np.inf], times, [np.inf]]), real),
             "stops": _pairs(np.concatenate([[-np.inf], self.t_stops, [np.inf]]), real),
             "tables": np.append(recipe.model.tables, 0).astype(real),
@@ -127,8 +146,8 @@ class Settings:
 
     def ints(self, members: int, origin: int, columns: list[int]) -> np.ndarray:
         descend = self.t_eval is not None and self.n_times > 1 and self.t_eval[0] > self.t_eval[1]
-        fields = [members, origin, self.max_steps, self.n_times, descend, len(self.t_stops)]
-        return np.array(fields + columns, np.int64)
+        scalars = [members, origin, self.max_steps, self.n_times, descend, len(self.t_stops)]
+        return np.array(scalars + columns, np.int64)
 
 
 def low_part(times: Any, real: str) -> Any:

@@ -10,17 +10,17 @@ from __future__ import annotations
 from .. import ir, methods
 from ..algebra import Looped, Unrolled
 from ..ir import Kernel
-from ..ir.exponentials import share_exponentials
 from ..status import Status
+from .constraints import satisfy_constraints
 from .control import Adaptive, Fixed
+from .equations import Equations, Functions
 from .layout import Recipe
-from .member import DONE, IDLE, NEW, RUNNING, STOPPED, Equations, Member
+from .member import DONE, IDLE, NEW, RUNNING, STOPPED, Member
 from .saving import Saver
 from .stops import Stops
 
-# Compile time grows with the code, and beyond these sizes unrolling gains nothing.
+# Compile time grows with the code, and beyond this size unrolling gains nothing.
 UNROLLED_STATES = 12
-_INLINED_COST = 2500
 # About the instructions that it takes to finish members and start others, the model apart.
 _SERVICE_COST = 300
 
@@ -37,9 +37,8 @@ class _Loop:
         self.method = methods.load(recipe.method)
         looped = looped or self.model.n_states > UNROLLED_STATES
         self.algebra = (Looped if looped else Unrolled)(self.kernel)
-        small = self.model.rhs.cost * self.method.stages <= _INLINED_COST
-        self.inline = small and not looped and isinstance(self.model.rhs, ir.Function)
         self.member = Member(recipe, self.algebra)
+        self.functions = Functions(self.member, self.method.stages, self.method.takes_mass)
         self.control = (Adaptive if recipe.adaptive else Fixed)(self.member, self.method)
         self.stops, self.saver = Stops(self.member), Saver(self.member)
         self.patience = round(lanes * (0.4 + _SERVICE_COST / recipe.cost))
@@ -56,12 +55,14 @@ class _Loop:
 
             with kernel.when(member.is_in(NEW) | member.is_in(STOPPED)):
                 self.stops.choose_next()
-            equations = self.equations()
+            equations = Equations(
+                member, self.functions, self.stops.modes.get(), self.stops.window()
+            )
             with kernel.when(member.is_in(NEW) | member.is_in(STOPPED)):
                 self.set_off(equations)
             with kernel.when(member.is_in(RUNNING)):
                 self.make_attempts(equations)
-                self.control.review()
+                self.control.review(equations)
             with kernel.when(member.is_in(DONE)):
                 self.saver.finish()
                 member.phase.set(IDLE)
@@ -79,26 +80,23 @@ class _Loop:
         with kernel.when((ticket >= setting("count")) & setting("drain").eq(0)):
             self.fuel.set(0)
 
-    def equations(self) -> Equations:
-        rhs, constants = self.model.rhs, [self.member.inputs.get(), self.stops.modes.get()]
-        if isinstance(rhs, ir.Function):
-            if self.recipe.real == ir.F64:  # float32 has no digits to spare
-                rhs = share_exponentials(rhs)
-            # What depends on the inputs and modes alone is computed here, not at every stage.
-            prepare, rhs = rhs.split(2)
-            constants = [self.algebra.call(prepare, *constants)]
-        return Equations(self.algebra, rhs, constants, self.inline, self.stops.window())
-
     def set_off(self, equations: Equations) -> None:
         """Leave the start or a stop. The right side may have jumped, so take it anew."""
-        member = self.member
-        new = member.is_in(NEW)
-        slope = equations.slope(member.direction() * member.time.get().high, member.y.get())
-        member.slope.set(slope)
+        kernel, member = self.kernel, self.member
+        new, t = member.is_in(NEW), member.direction() * member.time.get().high
+        member.slope.set(equations.slope(t, member.y.get()))
         member.phase.set(RUNNING)
-        with self.kernel.when(new):
+        if member.has_tolerances:
+            with kernel.when(new):
+                member.choose_atol()
+        if self.model.has_constraints:
+            satisfy_constraints(equations, t)
+            member.slope.set(equations.slope(t, member.y.get()))
+            start, end = member.span()
+            member.finish(member.is_in(RUNNING) & end.since(start).eq(0), Status.SUCCESS)
+        with kernel.when(new):
             self.control.begin(equations)
-        member.finish(~self.algebra.all_finite(slope), Status.NOT_FINITE)
+        member.finish(~self.algebra.all_finite(member.slope.get()), Status.NOT_FINITE)
 
     def make_attempts(self, equations: Equations) -> None:
         kernel, member, control = self.kernel, self.member, self.control
@@ -106,7 +104,8 @@ class _Loop:
         direction = member.direction()
         # Where nothing else needs the slope at a step's end, the next step takes it itself, and
         # the loop holds fewer registers.
-        carried = self.recipe.adaptive or self.recipe.dense or not self.inline
+        carried = self.recipe.adaptive or self.recipe.dense or self.method.stiff
+        carried |= isinstance(self.algebra, Looped) or not self.functions.inline(self.model.rhs)
         lost = kernel.variable(ir.const(0, ir.I32), shared=True)
         with kernel.loop():
             step, y = control.propose(), member.y.get()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import numpy as np
 
-from .. import ir
-from ..algebra import Algebra, Vector
+from .. import ir, methods
+from ..algebra import Algebra
 from ..ir import Value
 from ..status import Status
 from .clock import Time, TimeVariable, choose
@@ -35,11 +35,13 @@ class Member:
         self.inputs = algebra.register(self.model.inputs.n_columns, kept=True)
         self.y = algebra.register(self.model.n_states, kept=True)
         self.slope = algebra.register(self.model.n_states, kept=True)
+        self.has_tolerances = recipe.adaptive or methods.load(recipe.method).stiff
+        self.atol = algebra.register(self.model.n_states * self.has_tolerances, kept=True)
 
     def is_in(self, phase: int) -> Value:
         return self.phase.get().eq(phase)
 
-    def finish(self, condition: Value, status: Status | Value) -> None:
+    def finish(self, condition: Value, status: int | Value) -> None:
         with self.kernel.when(condition, likely=True):
             self.status.set(status)
             self.phase.set(DONE)
@@ -89,24 +91,32 @@ class Member:
         has_span = ir.is_finite(end.since(start))
         self.time.set(choose(has_span, start, Time.of(ir.const(float("nan"), self.real))))
         magnitude = algebra.fold("add", abs, inputs)
-        self.finish(end.since(start).eq(0), Status.SUCCESS)
+        if not self.model.has_constraints:  # else its state must first be made to satisfy them
+            self.finish(end.since(start).eq(0), Status.SUCCESS)
         self.finish(
             ~(has_span & algebra.all_finite(y0) & magnitude.eq(magnitude)), Status.BAD_INPUT
         )
 
+    def choose_atol(self) -> None:
+        """Each state's atol: as given, or ``1e-3 rtol min(1, s)`` for its own scale ``s``."""
+        algebra, (start, end) = self.algebra, self.span()
+        y = self.y.get()
+        if self.model.complex:
+            y = algebra.call(_moduli(self.model.n_states), y)
+        largest = algebra.fold("max", abs, y)
+        drift = algebra.fold("max", abs, self.slope.get()) * end.since(start)
+        common = ir.select(largest > 0, largest, ir.select(drift > 0, drift, 1))
 
-@dataclass(frozen=True)
-class Equations:
-    """A member's right side, from one stop to the next."""
+        def tolerance(i: Value) -> Value:
+            own, given = abs(algebra.element(y, i)), self.recipe.given_atol(i)
+            scale = ir.minimum(ir.select(own > 0, own, common), 1)
+            atol = ir.select(given < 0, 1e-3 * self.recipe.setting("rtol") * scale, given)
+            return ir.maximum(atol, float(np.finfo(self.real).tiny))
 
-    algebra: Algebra
-    rhs: ir.Function | ir.External
-    constants: list[Vector]
-    inline: bool
-    window: tuple[Value, Value] | None  # the times that the model may be shown
+        self.atol.set(algebra.generate(self.model.n_states, tolerance))
 
-    def slope(self, t: Value, y: Vector) -> Vector:
-        if self.window:
-            t = ir.minimum(ir.maximum(t, self.window[0]), self.window[1])
-        args = [self.algebra.pack([t]), y, *self.constants]
-        return self.algebra.call(self.rhs, *args, inline=self.inline)
+
+def _moduli(n: int) -> ir.Function:
+    """Gives both parts of each complex number its modulus."""
+    (y,) = ir.params([n])
+    return ir.Function.of([n], [ir.apply("hypot", y[i & ~1], y[i | 1]) for i in range(n)])

@@ -7,10 +7,12 @@ A branch that is not taken adds nothing, and a slope that is infinite at zero, s
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from .operations import ROUNDINGS
-from .values import F32, F64, Operand, Value, apply, const, ordered, select
+from .values import F32, F64, Operand, Value, apply, const, is_finite, ordered, select
 
 
 def _over(top: Operand, bottom: Value) -> Value:
@@ -75,12 +77,24 @@ _PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
     "tgamma": lambda r, x: (r * _digamma(x),),
 }
 
+_STEEP = {"exp", "expm1", "cosh", "sinh", "pow"}
+
 Gradient = dict[int, Value]
 
 
-def gradients(results: Sequence[Value], variables: Sequence[Value]) -> list[Gradient]:
-    """For each result, its derivatives by position in ``variables``, without the known zeros."""
-    known: dict[Value, Gradient] = {v: {i: const(1, v.type)} for i, v in enumerate(variables)}
+def dependence(results: Sequence[Value], variables: Sequence[Value]) -> list[set[int]]:
+    """For each result, the positions of the variables by which its derivative may not be zero."""
+    bits = {variable: 1 << i for i, variable in enumerate(variables)}
+    for value in ordered(results, set(bits)):
+        smooth = value.type in (F32, F64) and value.op not in ROUNDINGS
+        bits[value] = reduce(operator.or_, [bits[arg] for arg in value.args] * smooth, 0)
+    digits = [reversed(f"{bits[result]:b}") for result in results]
+    return [{i for i, digit in enumerate(row) if digit == "1"} for row in digits]
+
+
+def gradients(results: Sequence[Value], seeds: dict[Value, Gradient]) -> list[Gradient]:
+    """Each result's derivatives, without the known zeros, given those of some variables."""
+    known = dict(seeds)
     for value in ordered(results):
         if value.type in (F32, F64) and any(arg in known for arg in value.args):
             if gradient := _chain(value, [known.get(arg, {}) for arg in value.args]):
@@ -97,9 +111,13 @@ def _chain(value: Value, inner: list[Gradient]) -> Gradient:
         left, right = inner[-2:]
         return {i: select(first, left.get(i, 0), right.get(i, 0)) for i in left | right}
     total: Gradient = {}
+    overflows = value.op == "div" and any(v.op in _STEEP for v in ordered(value.args[1:]))
     for partial, gradient in zip(_PARTIALS[value.op](value, *value.args), inner, strict=True):
         if isinstance(partial, Value) or partial:
             for i, derivative in gradient.items():
                 term = partial * derivative
+                # In 1 / (1 + exp(x)) the divisor's slope may overflow while the quotient is flat.
+                if overflows and gradient is inner[1]:
+                    term = select(is_finite(term), term, 0)
                 total[i] = total[i] + term if i in total else term
     return total

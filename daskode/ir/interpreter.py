@@ -90,10 +90,19 @@ class Interpreter:
         while mask is not None:
             mask = self._run(statement.body, mask)
 
-    def _each(self, statement: Statement, mask: Any) -> None:
+    def _when_any(self, statement: Statement, mask: Any, condition: Any) -> None:
+        if (mask & condition).any():
+            self._run(statement.body, mask)
+
+    def _range(self, statement: Statement, mask: Any, start: Any, stop: Any) -> None:
         assert statement.result is not None
-        self.index, self.count = statement.result, statement.target
-        self.values[statement.result] = self.xp.arange(statement.target)[:, None]
+        for self.values[statement.result] in np.arange(start, stop):
+            self._run(statement.body, mask)
+
+    def _each(self, statement: Statement, mask: Any, start: Any, stop: Any) -> None:
+        assert statement.result is not None
+        self.index, self.count = statement.result, int(stop)
+        self.values[statement.result] = self.xp.arange(self.count)[:, None]
         self._run(statement.body, mask)
         for step in statement.body:  # each is as large as the state, so free it now
             if isinstance(step, Value) and step.args:

@@ -140,6 +140,22 @@ class Kernel:
             yield
 
     @contextmanager
+    def when_any(self, condition: Value) -> Iterator[None]:
+        """Run a block that changes nothing unless ``condition`` holds, so it needs no mask."""
+        with self._nested(Statement("when_any", (condition,)), masks=False):
+            yield
+
+    @contextmanager
+    def range(self, start: Operand, stop: Operand) -> Iterator[Value]:
+        """Run a block for each index in turn. The bounds must be the same in all lanes."""
+        index, bounds = (
+            Value("result", I64, (), None, False),
+            (as_value(start, I64), as_value(stop, I64)),
+        )
+        with self._nested(Statement("range", bounds, None, index), masks=False):
+            yield index
+
+    @contextmanager
     def loop(self) -> Iterator[None]:
         """Repeat a block until an ``exit_unless`` directly in it ends the loop."""
         with self._nested(Statement("loop"), masks=True):
@@ -152,5 +168,6 @@ class Kernel:
     def each(self, count: int) -> Iterator[Value]:
         """Run a block without branches for each index below ``count``, in any order."""
         index = Value("result", I64, (), None, False)
-        with self._nested(Statement("each", (), count, index), masks=False):
+        bounds = as_value(0, I64), as_value(count, I64)
+        with self._nested(Statement("each", bounds, None, index), masks=False):
             yield index

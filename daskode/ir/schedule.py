@@ -102,7 +102,9 @@ def _make_blocks(
     for statement in body:
         homes[statement] = block
         if statement.body:
-            inner[statement] = _Block(block, statement.op != "when", block.depth + 1)
+            inner[statement] = _Block(
+                block, statement.op in ("loop", "each", "range"), block.depth + 1
+            )
             _make_blocks(statement.body, inner[statement], homes, inner)
 
 

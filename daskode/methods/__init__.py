@@ -3,12 +3,19 @@
 import json
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from .base import Method, System, Trial
+from .esdirk import ESDIRK
 from .explicit import ExplicitRungeKutta
+from .rosenbrock import Rosenbrock
 
 _TABLEAUS = Path(__file__).with_name("tableaus")
-_FAMILIES = {"explicit_rk": ExplicitRungeKutta}
+_FAMILIES: dict[str, Any] = {
+    "explicit_rk": ExplicitRungeKutta,
+    "rosenbrock": Rosenbrock,
+    "esdirk": ESDIRK,
+}
 
 
 @cache

@@ -2,21 +2,52 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..algebra import Algebra, Vector
-from ..ir import Value
+from ..ir import BOOL, Value, const
+
+
+class NewtonGoal(NamedTuple):
+    """In units of the tolerance: the error to aim for, and the size of a change that is noise."""
+
+    error: float
+    noise: Value
+    iterations: int
+
+
+class Linearization(Protocol):
+    """The matrix ``shift M - J``, factored. ``sound`` says that its pivots can be trusted."""
+
+    sound: Value
+
+    def solve(self, b: Vector) -> Vector: ...
+
+    def time_derivative(self) -> Vector | None:
+        """∂f/∂t, or None if that is zero."""
 
 
 class System(Protocol):
-    """The equations of one member."""
+    """The equations ``M y' = f(t, y)`` of one member."""
 
     @property
     def algebra(self) -> Algebra: ...
 
     def slope(self, t: Value, y: Vector) -> Vector: ...
+
+    def plus_mass_times(self, base: Vector, scale: Value, vector: Vector) -> Vector:
+        """``base + scale M vector``."""
+
+    def linearize(
+        self, t: Value, y: Vector, slope: Vector, h: Value, shift: Value
+    ) -> Linearization: ...
+
+    def size_of(self, change: Vector, y: Vector) -> Value:
+        """A change to ``y``, in units of the tolerance."""
+
+    def newton_goal(self) -> NewtonGoal: ...
 
 
 @dataclass(frozen=True)
@@ -31,15 +62,45 @@ class Trial:
         Builds an estimate of the local error.
     dense
         Builds vectors ``d`` with ``y(t + θh) = y0 + Σ d[m] θ^(m+1)``.
+    sound
+        Whether the equations of its stages were solved.
+    dense_error
+        Builds an estimate of the interpolant's error, if ``error`` does not bound that.
     """
 
     y: Vector
     slope: Vector
     error: Callable[[], Vector]
     dense: Callable[[], list[Vector]]
+    sound: Value = const(True, BOOL)
+    dense_error: Callable[[], Vector] | None = None
+
+
+def stiff_trial(
+    system: System, matrix: Linearization, t: Value, y: Vector, h: Value, trial: Trial
+) -> Trial:
+    """Add the error of the interpolant.
+
+    A stiff method puts a fast or algebraic state right at the end of a step of any length, so its
+    own estimate says nothing of the way there. How far the interpolant misses the equations does.
+    """
+    algebra, theta = system.algebra, 0.35  # off centre, where a symmetric error is not zero
+
+    def dense_error() -> Vector:
+        dense = trial.dense()
+        state = algebra.combine([theta ** (m + 1) for m in range(len(dense))], dense, base=y)
+        rate = algebra.combine([(m + 1) * theta**m for m in range(len(dense))], dense)
+        return matrix.solve(
+            system.plus_mass_times(system.slope(t + theta * h, state), -1 / h, rate)
+        )
+
+    return replace(trial, dense_error=dense_error)
 
 
 class Method(ABC):
+    stiff = False
+    takes_mass = False  # else it is given y' = M⁻¹ f
+
     def __init__(self, tableau: dict[str, Any]):
         self.name: str = tableau["name"]
         self.order: int = tableau["order"]

@@ -20,6 +20,7 @@ from .binding import Binding
 from .calls import call_arrays, call_member, flat
 from .checks import suggestion
 from .inputs import Inputs
+from .mass import Mass
 from .model import Model, Switches, Variable
 from .ode import ODEProblem
 from .probes import Probes
@@ -106,7 +107,7 @@ class Builder:
 
     def _model(self, saved: Sequence[Source], **parts: Any) -> Model:
         sizes = self.slope.size, self.inputs.n_columns
-        y0, p = ir.params(sizes)
+        (y0, p), mass = ir.params(sizes), self.problem.mass
         ends: list[int | None] = [None, None]
         for place, kind, start in zip(
             self.binding.places, self.inputs.kinds, self.inputs.starts, strict=False
@@ -124,6 +125,7 @@ class Builder:
             variables=tuple(variable for variable, _ in saved),
             span_inputs=(ends[0], ends[1]),
             complex=self.slope.complex,
+            mass=None if mass is None else Mass(mass, self.slope.complex),
             **parts,
         )
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..ir import External, Function
 from .inputs import Inputs
+from .mass import Mass
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Model:
     complex: bool
     switches: Switches | None
     tables: np.ndarray
+    mass: Mass | None
     form: str = "kernel"
     externals: Any = None
     unseen_switch: str | None = None
@@ -92,12 +94,17 @@ class Model:
     def n_states(self) -> int:
         return self.rhs.n_results
 
+    @property
+    def has_constraints(self) -> bool:
+        return self.mass is not None and self.mass.singular
+
     @cached_property
     def digest(self) -> str:
         """Equal for two models that can share a kernel."""
         switches = vars(self.switches).values() if self.switches else ()
         functions = [self.initial, self.rhs, self.outputs, *switches]
-        parts = [function and function.digest for function in functions]
+        parts: list[Any] = [function and function.digest for function in functions]
+        parts.append(self.mass and hashlib.sha256(self.mass.matrix.tobytes()).hexdigest())
         return hashlib.sha256(
             repr((parts, self.span_inputs, self.complex, self.form)).encode()
         ).hexdigest()

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..trace.snapshot import Snapshot
 from .checks import real_array, signature_of
+from .mass import checked_mass
 from .model import Variable
 
 RESERVED = ("status", "t_final", "n_steps", "t", "state")
@@ -39,6 +40,9 @@ class ODEProblem:
         Further arguments of the functions, by keyword or as SciPy's ``args``.
     tfirst : bool, optional
         False for ``fun(y, t, ...)``, as written for ``scipy.integrate.odeint``.
+    mass : array_like, optional
+        A constant matrix ``M`` in ``M dy/dt = fun(t, y, ...)``. A singular one makes a DAE, which
+        must have index 1; its algebraic initial values are only a guess, and are solved for.
     t_stops : sequence of float, optional
         Times that no step may cross. Branches on time in a traced model need none.
     observe : mapping of str to callable, optional
@@ -57,6 +61,7 @@ class ODEProblem:
     y0: Mapping[str, complex] | np.ndarray
     params: Mapping[str, Any] | tuple[Any, ...]
     tfirst: bool
+    mass: np.ndarray | None
     t_stops: np.ndarray
     observe: Mapping[str, Callable[..., Any]]
 
@@ -68,6 +73,7 @@ class ODEProblem:
         params: Mapping[str, Any] | tuple[Any, ...] | None = None,
         *,
         tfirst: bool | None = None,
+        mass: Any = None,
         t_stops: Any = (),
         observe: Mapping[str, Callable[..., Any]] | None = None,
     ):
@@ -86,6 +92,7 @@ class ODEProblem:
             "observe": MappingProxyType(dict(observe or {})),
         }
         vars(self).update(fields)
+        vars(self)["mass"] = None if mass is None else checked_mass(mass, self.initial)
         self.t_stops.flags.writeable = False
         _check_function("fun", fun, tfirst)
         for name, function in self.observe.items():
@@ -119,7 +126,7 @@ class ODEProblem:
     def __reduce__(self) -> Any:
         """This serves ``copy.copy`` too, which thus freezes what the functions read."""
         y0 = dict(self.y0) if isinstance(self.y0, Mapping) else self.y0
-        options = {"tfirst": self.tfirst, "t_stops": self.t_stops}
+        options = {"tfirst": self.tfirst, "mass": self.mass, "t_stops": self.t_stops}
         return _restore, (self.snapshot(), list(self.observe), self.t_span, y0, options)
 
     def __dask_tokenize__(self) -> str:

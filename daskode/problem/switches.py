@@ -148,7 +148,7 @@ def _locate(switches: list[tuple[str, Value]], n_inputs: int) -> Switches:
     searched: list[tuple[str, Value, Value]] = []
     for i, (kind, operand) in enumerate(switches):
         g = finder.generic(operand)
-        slope = gradients([g], [_T])[0].get(0, ir.const(0, F64))
+        slope = gradients([g], {_T: {0: ir.const(1, F64)}})[0].get(0, ir.const(0, F64))
         if _TIME in finder.reads(slope):
             searched.append((kind, g, ir.param(_MODES, i)))
             mode, flip = _at_once(kind, g), ir.const(math.inf, F64)

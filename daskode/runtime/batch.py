@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,12 @@ import numpy as np
 
 from ..integrate import Recipe, Settings
 from ..integrate.layout import low_part
+from ..integrate.linear import MAX_DENSE_STATES
 from ..problem.inputs import Column
 
 # The buffers that a kernel writes. "results" has one row an output, and the others one in all.
 Arrays = dict[str, Any]
+STIFF_METHOD = "rodas5p"
 PER_MEMBER = ("status", "t_final", "n_steps")
 
 
@@ -40,6 +42,14 @@ class Job:
     @cached_property
     def member_bytes(self) -> int:
         return sum(a * b * np.dtype(type).itemsize for a, b, type in self.widths.values())
+
+    @cached_property
+    def for_stiff_members(self) -> Job:
+        """If their matrix is too large to factor, they go on with the explicit method after all."""
+        plain = replace(self.recipe, hands_over=False)
+        stiff = replace(plain, method=STIFF_METHOD)
+        too_large = stiff.dense_matrix and stiff.model.n_states > MAX_DENSE_STATES
+        return Job(plain if too_large else stiff, self.settings)
 
     def allocate(self, count: int, xp: Any = np) -> Arrays:
         return {name: xp.empty((a, count * b), t) for name, (a, b, t) in self.widths.items()}
@@ -80,7 +90,7 @@ class Batch:
         xp: Any = np,
     ):
         self.job, self.count, self.threads, self.report, self.xp = job, count, threads, report, xp
-        real = job.recipe.real
+        self.columns, real = columns, job.recipe.real
         times = [columns[i] for i in job.recipe.low_inputs]
         columns = [*columns, *(Column(low_part(c.values, real), c.repeat) for c in times)]
         self.layout: list[int] = []

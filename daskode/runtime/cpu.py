@@ -51,7 +51,8 @@ class CPU(Device):
         return f"{jit.host()[1]}, {8 * jit.vector_bytes()}-bit vectors"
 
     def prepare(self, recipe: Recipe) -> _Code | None:
-        if recipe.model.form == "array" and recipe.model.n_states < _MANY_STATES:
+        few_states = recipe.model.n_states < _MANY_STATES
+        if recipe.model.form == "array" and few_states and not recipe.dense_matrix:
             return None
         return cache.in_memory.get(("cpu", recipe.digest), lambda: _Code(recipe))
 

@@ -16,6 +16,7 @@ _INSTALL = {
     "cuda": "Install daskode[cuda12] or daskode[cuda13], to match the driver.",
     "opencl": "Install daskode[opencl] and the vendor's OpenCL runtime.",
 }
+_MOST_LANE_BYTES = 2**17
 _found: dict[str, tuple[list[Device], str]] = {"cpu": ([CPU()], "")}
 _lock = threading.Lock()
 
@@ -63,12 +64,14 @@ def parse(name: object) -> tuple[str, int | None]:
     return match[1], int(match[2]) if match[2] else None
 
 
-def _objection(device: Device, recipe: Recipe) -> str | None:
+def objection(device: Device, recipe: Recipe) -> str | None:
     form = recipe.model.form
     if recipe.real == "float64" and not device.float64:
         return "it has no float64. Pass dtype='float32'"
     if form != "kernel" and device.kind != "cpu" and (form != "array" or device.kind != "cuda"):
         return f"a model in the form {form!r} runs on the CPU" + " or on CUDA" * (form == "array")
+    if form == "kernel" and device.gpu and recipe.lane_bytes > _MOST_LANE_BYTES:
+        return "one member needs more memory than a thread of a GPU has. Use the CPU"
     return None
 
 
@@ -77,13 +80,13 @@ def choose(name: str, recipe: Recipe) -> Device:
     if kind == "auto":
         # A model of whole arrays may use NumPy in ways that CuPy arrays do not allow.
         gpus = [d for d in devices() if d.gpu] if recipe.model.form == "kernel" else []
-        return next((d for d in gpus if not _objection(d, recipe)), _of_kind("cpu")[0][0])
+        return next((d for d in gpus if not objection(d, recipe)), _of_kind("cpu")[0][0])
     found, reason = _of_kind(kind)
     if not found:
         raise DeviceError(f"there is no {kind} device: {reason}. {_INSTALL.get(kind, '')}".strip())
     if index is not None and index >= len(found):
         raise DeviceError(f"there is no device {name}; found {', '.join(map(str, found))}")
     device = max(found, key=lambda d: d.gpu) if index is None else found[index]
-    if objection := _objection(device, recipe):
-        raise DeviceError(f"{device} cannot be used: {objection}")
+    if reason := objection(device, recipe) or "":
+        raise DeviceError(f"{device} cannot be used: {reason}")
     return device

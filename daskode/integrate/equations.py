@@ -1,0 +1,114 @@
+"""A member's equations from one stop to the next, as the methods see them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from .. import ir
+from ..algebra import Vector
+from ..ir import Function, Value
+from ..ir.exponentials import share_exponentials
+from ..methods.base import Linearization, NewtonGoal
+from . import rough
+from .linear import DenseMatrix, Derivatives, SparseMatrix, multiplier
+from .member import Member
+
+# Compile time grows with the code, and beyond this a copy of a function at each use gains nothing.
+_INLINED_COST = 2500
+
+
+class Functions:
+    """The right side and its derivatives, which are made once for a kernel.
+
+    ``rhs`` takes ``([t], y, constants)`` if it is traced, and ``prepare`` gives those constants.
+    """
+
+    def __init__(self, member: Member, stages: int, takes_mass: bool):
+        model = member.model
+        self.rhs, self.prepare, self.stages = model.rhs, None, stages
+        if isinstance(self.rhs, Function):
+            # float32 has no digits to spare.
+            rhs = share_exponentials(self.rhs) if member.real == ir.F64 else self.rhs
+            self.prepare, self.rhs = rhs.split(2)
+        # A method that takes no mass matrix solves y' = M⁻¹ f.
+        self.mass = model.mass if takes_mass else None
+        self.inverse_mass = None
+        if model.mass is not None and not takes_mass:
+            self.inverse_mass = multiplier(model.mass.inverse)
+            if isinstance(self.rhs, Function):
+                slope = self.inverse_mass.inline([self.rhs.graph()])
+                self.rhs, self.inverse_mass = Function.of(self.rhs.sizes, slope), None
+
+    @cached_property
+    def derivatives(self) -> Derivatives:
+        return Derivatives(self.rhs, self.mass)
+
+    def inline(self, function: Function | ir.External, uses: int | None = None) -> bool:
+        return (
+            isinstance(function, Function)
+            and function.cost * (uses or self.stages) <= _INLINED_COST
+        )
+
+
+class Equations:
+    """``window`` bounds the times that the model is shown."""
+
+    def __init__(
+        self,
+        member: Member,
+        functions: Functions,
+        modes: Vector,
+        window: tuple[Value, Value] | None,
+    ):
+        self.member, self.functions, self.window = member, functions, window
+        self.algebra, self.epsilon = member.algebra, float(np.finfo(member.real).eps)
+        self.rtol = member.recipe.setting("rtol")
+        self.constants = [member.inputs.get(), modes]
+        if functions.prepare:
+            # What depends on the inputs and modes alone is computed here, not at every stage.
+            self.constants = [self.algebra.call(functions.prepare, *self.constants)]
+
+    def call(
+        self, function: Function | ir.External, *args: Vector, uses: int | None = None
+    ) -> Vector:
+        return self.algebra.call(function, *args, inline=self.functions.inline(function, uses))
+
+    def arguments(self, t: Value, y: Vector) -> list[Vector]:
+        if self.window:
+            t = ir.minimum(ir.maximum(t, self.window[0]), self.window[1])
+        return [self.algebra.pack([t]), y, *self.constants]
+
+    def slope(self, t: Value, y: Vector) -> Vector:
+        slope = self.call(self.functions.rhs, *self.arguments(t, y))
+        return (
+            self.call(self.functions.inverse_mass, slope) if self.functions.inverse_mass else slope
+        )
+
+    def times_mass(self, vector: Vector) -> Vector:
+        mass = self.functions.mass
+        return vector if mass is None else self.call(multiplier(mass.matrix), vector)
+
+    def plus_mass_times(self, base: Vector, scale: Value, vector: Vector) -> Vector:
+        return self.algebra.combine([1], [self.times_mass(vector)], scale, base=base)
+
+    def linearize(
+        self, t: Value, y: Vector, slope: Vector, h: Value, shift: Value
+    ) -> Linearization:
+        kind = SparseMatrix if self.functions.derivatives.sparse else DenseMatrix
+        return kind(self, t, y, slope, h, shift)
+
+    def size_of(self, change: Vector, y: Vector) -> Value:
+        def ratio(change: Value, y: Value, atol: Value) -> Value:
+            return abs(change) * rough.reciprocal(atol + self.rtol * abs(y))
+
+        return self.algebra.fold("add", ratio, change, y, self.member.atol.get())
+
+    def newton_goal(self) -> NewtonGoal:
+        noise = 4 * self.epsilon * self.member.model.n_states / self.rtol
+        if self.member.recipe.adaptive:
+            return NewtonGoal(0.03, ir.maximum(noise, 1e-6), 8)
+        return NewtonGoal(
+            1e-8, noise, 50
+        )  # a fixed step has no second try, and no error to hide in

@@ -1,0 +1,163 @@
+"""The matrix ``shift M - J`` of a stiff method: how it is formed, factored and solved with.
+
+A traced model with a sparse Jacobian gets straight-line code for its own pattern. Any other matrix
+is filled column by column and factored in loops with pivoting. So is that of a problem whose mass
+matrix is not diagonal and regular, because its diagonal may be zero however short the step.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import ir
+from ..algebra import Vector
+from ..algebra.dense_lu import DenseLU
+from ..algebra.sparse_lu import SparseLU
+from ..ir import F64, External, Function, Value
+from ..ir.derivative import dependence, gradients
+from ..problem.mass import Mass
+
+if TYPE_CHECKING:
+    from .equations import Equations
+
+MAX_DENSE_STATES = 500
+# Multiplications in a generated factorisation. Loops run a dense one about as fast per operation,
+# and compile at once.
+_ALWAYS_SPARSE, _MOST_SPARSE = 1000, 25_000
+
+
+def multiplier(matrix: np.ndarray) -> Function:
+    """The product of a constant matrix and a vector."""
+    (x,) = ir.params([matrix.shape[1]])
+    rows = [[float(row[j]) * x[j] for j in np.flatnonzero(row)] for row in matrix]
+    return Function.of([len(x)], [sum(terms, ir.const(0, F64)) for terms in rows])
+
+
+def sparse_plan(rhs: Function | External, mass: Mass | None) -> SparseLU | None:
+    if isinstance(rhs, External) or not (mass is None or mass.is_regular_diagonal):
+        return None
+    n = rhs.n_results
+    pattern = dependence(rhs.graph(), ir.params(rhs.sizes)[1])
+    if sum(map(len, pattern)) > _MOST_SPARSE:
+        return None
+    return SparseLU.plan(pattern, min(max(n**3 / 9, _ALWAYS_SPARSE), _MOST_SPARSE))
+
+
+class Derivatives:
+    """The functions that make a matrix. Each takes the arguments of the right side first."""
+
+    def __init__(self, rhs: Function | External, mass: Mass | None):
+        self.rhs, self.mass, self.sparse = rhs, mass, sparse_plan(rhs, mass)
+
+    def _of_rhs(self, seeds: dict[Value, dict[int, Value]]) -> list[dict[int, Value]]:
+        assert isinstance(self.rhs, Function)
+        return gradients(self.rhs.graph(), seeds)
+
+    @cached_property
+    def by_time(self) -> Function | None:
+        """∂f/∂t, unless that is zero."""
+        rows = self._of_rhs({ir.param(0, 0): {0: ir.const(1, F64)}})
+        slopes = [row.get(0, ir.const(0, F64)) for row in rows]
+        return Function.of(self.rhs.sizes, slopes) if any(rows) else None
+
+    @cached_property
+    def along(self) -> Function:
+        """``(..., v)`` gives ``J v``."""
+        _, y, _, v = ir.params(sizes := (*self.rhs.sizes, self.rhs.n_results))
+        rows = self._of_rhs({state: {0: x} for state, x in zip(y, v, strict=True)})
+        return Function.of(sizes, [row.get(0, ir.const(0, F64)) for row in rows])
+
+    @cached_property
+    def factors(self) -> Function:
+        """``(..., [shift])`` gives the sparse factors, and then their growth."""
+        assert self.sparse
+        _, y, _, (shift,) = ir.params(sizes := (*self.rhs.sizes, 1))
+        rows = self._of_rhs({state: {i: ir.const(1, F64)} for i, state in enumerate(y)})
+        matrix = {(i, j): -x for i, row in enumerate(rows) for j, x in row.items()}
+        scales = []
+        for i in range(len(y)):
+            own = shift * (1.0 if self.mass is None else float(self.mass.matrix[i, i]))
+            slope = rows[i].get(i, ir.const(0, F64))
+            matrix[i, i] = own - slope
+            scales.append(abs(own) + abs(slope))
+        factors, growth = self.sparse.factor(matrix, scales)
+        return Function.of(sizes, [*factors, growth])
+
+    @cached_property
+    def solver(self) -> Function:
+        assert self.sparse
+        return self.sparse.solver(self.factors.n_results)
+
+
+class Jacobian:
+    """The derivatives of the right side at a point: exact if it is traced, else by differences."""
+
+    def __init__(self, equations: Equations, t: Value, y: Vector, slope: Vector, h: Value):
+        self.equations, self.algebra = equations, equations.algebra
+        self.derivatives = equations.functions.derivatives
+        self.t, self.y, self.slope, self.h = t, y, slope, h
+        self.traced = isinstance(self.derivatives.rhs, Function)
+        self.n, self.root_epsilon = self.algebra.size(y), math.sqrt(equations.epsilon)
+
+    def _difference(self, t: Value, y: Vector, step: Value) -> Vector:
+        moved, per_step = self.equations.slope(t, y), 1 / step
+        return self.algebra.map(lambda a, b: (a - b) * per_step, moved, self.slope)
+
+    def time_derivative(self) -> Vector | None:
+        equations, t, h = self.equations, self.t, abs(self.h)
+        if self.traced:
+            by_time = self.derivatives.by_time
+            return by_time and equations.call(by_time, *equations.arguments(t, self.y), uses=1)
+        step = ir.minimum(self.root_epsilon * ir.maximum(abs(t), h), 1e-2 * h)
+        later = t + ir.apply("copysign", ir.maximum(step, 8 * equations.epsilon * abs(t)), self.h)
+        return self._difference(later, self.y, later - t)
+
+    def unit(self, j: Value) -> Vector:
+        return self.algebra.generate(self.n, lambda i: i.eq(j).cast(self.algebra.real))
+
+    def column(self, j: Value) -> Vector:
+        algebra, equations, unit = self.algebra, self.equations, self.unit(j)
+        if self.traced:
+            args = equations.arguments(self.t, self.y)
+            return equations.call(self.derivatives.along, *args, unit, uses=1)
+
+        def step_for(chosen: Value, y: Value, slope: Value, atol: Value) -> Value:
+            # A state near zero is nudged by what it is about to become, or by what cannot matter.
+            size = ir.maximum(ir.minimum(abs(self.h * slope), atol / equations.rtol), abs(y))
+            return chosen * ((y + ir.maximum(self.root_epsilon * size, atol)) - y)
+
+        step = algebra.fold("add", step_for, unit, self.y, self.slope, equations.member.atol.get())
+        return self._difference(self.t, algebra.combine([1], [unit], step, base=self.y), step)
+
+
+class SparseMatrix(Jacobian):
+    def __init__(
+        self, equations: Equations, t: Value, y: Vector, slope: Vector, h: Value, shift: Value
+    ):
+        super().__init__(equations, t, y, slope, h)
+        args = *equations.arguments(t, y), self.algebra.pack([shift])
+        self.factors = equations.call(self.derivatives.factors, *args, uses=1)
+        growth = self.algebra.element(self.factors, self.derivatives.factors.n_results - 1)
+        # A shorter step strengthens the diagonal, so rejecting this one cures a bad pivot.
+        self.sound = growth < equations.epsilon ** (-2 / 3)
+
+    def solve(self, b: Vector) -> Vector:
+        return self.equations.call(self.derivatives.solver, self.factors, b)
+
+
+class DenseMatrix(Jacobian):
+    def __init__(
+        self, equations: Equations, t: Value, y: Vector, slope: Vector, h: Value, shift: Value
+    ):
+        super().__init__(equations, t, y, slope, h)
+
+        def column(j: Value) -> Vector:
+            mass = equations.times_mass(self.unit(j))
+            return self.algebra.map(lambda m, slope: shift * m - slope, mass, self.column(j))
+
+        self.solve = DenseLU(self.algebra, self.n, column).solve
+        self.sound = ir.const(True, ir.BOOL)
