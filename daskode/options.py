@@ -103,7 +103,12 @@ class Options:
         small = members < 1000 or members * steps * job.recipe.cost < 1e9
         return "cpu" if small and self.device == "auto" else self.device
 
-    def job(self, problem: ODEProblem, model: Model) -> Job:
+    def job(
+        self, problem: ODEProblem, model: Model, spans: np.ndarray, coarse: bool = False
+    ) -> Job:
+        """``spans`` are those of a few members. ``coarse`` says that they were given as float32."""
+        coarse |= getattr(self.t_eval, "dtype", None) == np.float32
+        slack = 4 * float(np.finfo(np.float32).eps) if coarse else 0.0
         swept_span = model.span_inputs != (None, None)
         start, end = problem.t_span
         if self.dt and not swept_span and abs(end - start) >= self.dt * MAX_FIXED_STEPS:
@@ -111,14 +116,13 @@ class Options:
         bounded = self.dt or len(problem.t_stops) or self.max_step is not None
         if model.unseen_switch is not None and not bounded:
             raise ModelError(
-                f"the model {'branches' if model.unseen_switch else 'may branch'} on time where "
-                "the solver cannot see it, so a step could pass over a pulse.\n"
-                f"{model.unseen_switch}\n"
-                "Give the times of its switches as t_stops, or a max_step shorter than its "
+                "the model branches on time, or may, where the solver cannot follow it, so a step "
+                f"could pass over a pulse.\n{model.unseen_switch}".rstrip()
+                + "\nGive the times of its switches as t_stops, or a max_step shorter than its "
                 "shortest pulse. If it has none, pass max_step=np.inf."
             )
         if self.dtype == "float32":
-            _check_range(problem, model)
+            _check_float32(problem, model, spans)
         method = self._method_for(model)
         recipe = Recipe(
             model,
@@ -127,6 +131,8 @@ class Options:
             adaptive=self.dt is None,
             dense=self.t_eval is not None,
             stops=len(problem.t_stops) > 0,
+            compensated=self.dtype == "float32"
+            and (swept_span or abs(end - start) > 1e4 * (self.dt or 0)),
             forward=start <= end and not swept_span,
             hands_over=self.method == "auto" and self.dt is None and method != STIFF_METHOD,
         )
@@ -147,6 +153,7 @@ class Options:
             float(self.first_step or 0),
             float(self.max_step or math.inf),
             self.max_steps,
+            slack,
         )
         return Job(recipe, settings)
 
@@ -160,8 +167,14 @@ def _dtype(dtype: Any) -> str:
     raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
 
 
-def _check_range(problem: ODEProblem, model: Model) -> None:
-    """Refuse numbers that float32 would silently turn into 0 or infinity."""
+def _check_float32(problem: ODEProblem, model: Model, spans: np.ndarray) -> None:
+    """Refuse numbers that float32 would silently turn into 0 or infinity, or blur."""
+    for start, end in spans.T if model.reads_time else ():
+        if 0 < 1000 * abs(end - start) < abs(start):
+            raise ValueError(
+                f"the model reads t, which float32 cannot resolve from {start:.12g} to {end:.12g}. "
+                "Use dtype='float64', or count time from the start of the span"
+            )
     factors = [*problem.initial.view(float), *problem.t_span]
     for function in (model.rhs, model.outputs):
         code = function.code if isinstance(function, Function) else ()

@@ -47,8 +47,9 @@ class Solver:
         self._options = checked = Options(**options)
         self.inputs = (inputs,) if isinstance(inputs, str) else tuple(inputs)
         columns = Inputs(self.inputs, "f" * len(self.inputs))
-        model = Builder(problem).build(columns, None, checked.form, checked.save)
-        self._job = checked.job(problem, model)
+        builder = Builder(problem)
+        model = builder.build(columns, None, checked.form, checked.save)
+        self._job = checked.job(problem, model, builder.probes.spans)
         registry.choose(checked.device_for(self._job, 1), self._job.recipe).prepare(
             self._job.recipe
         )

@@ -12,7 +12,7 @@ import numpy as np
 
 from .cluster import chunks as chunking
 from .cluster.plan import Plan, check_chunks, make_plan
-from .cluster.tasks import Region, Task, identity
+from .cluster.tasks import Region, Task, current_worker, identity
 from .options import Options
 from .problem.build import Builder
 from .problem.inputs import Column
@@ -124,7 +124,8 @@ def solve(
     )  # fmt: skip
     if store is None and (overwrite or storage_options):
         raise ValueError("overwrite and storage_options need a store")
-    run = _Run(problem, sweep, options, chunks, chunking.find_client(client), progress)
+    eager = store is None and chunks is None
+    run = _Run(problem, sweep, options, chunks, chunking.find_client(client), progress, eager)
     if store is not None:
         dataset = run.into_store(store, storage_options, overwrite)
     elif chunks is not None:
@@ -139,18 +140,31 @@ class _Run:
     """A solve whose arguments have been checked."""
 
     def __init__(
-        self, problem: Any, sweep: Any, options: Options, chunks: Any, client: Any, progress: Any
+        self,
+        problem: Any,
+        sweep: Any,
+        options: Options,
+        chunks: Any,
+        client: Any,
+        progress: Any,
+        eager: bool,
     ):
         builder = Builder(problem)
-        self.sweep = sweep = Sweep.read(sweep, builder.binding.find, builder.binding.refuse)
+        sweep = Sweep.read(sweep, builder.binding.find, builder.binding.refuse)
+        threads = options.threads
+        if worker := current_worker():
+            threads = min(threads or worker.state.nthreads, worker.state.nthreads)
+        self.sweep = sweep = _loaded(sweep) if sweep.lazy and (eager or worker) else sweep
         self.chunks = check_chunks(chunks, sweep)
         examples = sweep.inputs.split([*map(Column, sweep.members(sweep.spread(8)))])
         members = np.array([column.values for column in examples], float) if examples else None
-        job = options.job(problem, builder.build(sweep.inputs, members, options.form, options.save))
+        model = builder.build(sweep.inputs, members, options.form, options.save)
+        coarse = any(sweep.arrays[i].dtype == np.float32 for i in builder.binding.span_inputs())
+        job = options.job(problem, model, builder.probes.spans, coarse)
         times = None if options.t_eval is None else np.array(options.t_eval, float, ndmin=1)
         variables = job.recipe.model.variables
         self.labels = Labels(sweep, variables, times, options.dtype, _attrs(job, options))
-        self.task = Task(job, options.device_for(job, sweep.size), options.threads)
+        self.task = Task(job, options.device_for(job, sweep.size), threads)
         self.client, self.progress, self.summary = client, progress, Summary()
         if client:
             chunking.check_workers(client, self.task)
@@ -176,7 +190,7 @@ class _Run:
     def into_memory(self) -> xr.Dataset:
         sweep = self.sweep
         _check_memory(sweep.size * self.task.job.member_bytes)
-        if self.client or sweep.lazy:
+        if self.client:
             fields = self.labels.fields.items()
             arrays = {name: np.empty(sweep.shape + f.shape, f.dtype) for name, f in fields}
             self._solve_chunks(self.plan(1), set(), None, arrays)
@@ -187,12 +201,15 @@ class _Run:
         return self.labels.dataset(arrays, ", ".join(self.summary.devices))
 
     def into_store(self, location: Any, storage_options: Any, overwrite: bool) -> xr.Dataset:
-        from .results.store import Store, check_names
+        from .results.store import Store
 
         store, parts = Store(location, storage_options), identity(self.task.job, self.sweep)
-        check_names(self.labels)
-        if not store.attach(parts, overwrite):
+        if not store.attach(parts, self.sweep, overwrite):
+            if store.occupied and self.sweep.lazy:  # it may read what is about to be replaced
+                self.sweep = self.labels.sweep = _loaded(self.sweep)
             store.create(parts, self.plan(1).chunk, self.labels)
+        if self.sweep.lazy:  # so that the results belong to the very inputs stored beside them
+            self.sweep = self.sweep.with_data(store.open())
         if store.finished:
             self.summary = Summary(**store.record["summary"])
         else:
@@ -222,6 +239,13 @@ class _Run:
                     self.summary.add(summary)
                     for name, values in arrays.items():
                         into[name][region] = values
+
+
+def _loaded(sweep: Sweep) -> Sweep:
+    """Compute a lazy sweep, once. A task does so itself, since it must not wait on its cluster."""
+    _check_memory(sweep.dataset.nbytes)
+    scheduler = {"scheduler": "synchronous"} if current_worker() else {}
+    return sweep.with_data(sweep.dataset.compute(**scheduler))
 
 
 def _size(region: Region) -> int:

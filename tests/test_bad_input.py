@@ -82,6 +82,11 @@ def test_numbers_that_float32_would_lose():
     problem = dk.ODEProblem(decay, (0, 1), [1], {"k": 1e-50})
     with pytest.raises(ValueError, match="1e-50, which float32 cannot hold"):
         dk.solve(problem, dtype="float32")
+    for rho in (1e-50, 1e50):
+        with pytest.raises(ValueError, match="beyond what float32 can hold"):
+            dk.solve(LORENZ, dk.grid(rho=[1, rho]), dtype="float32")
+    with pytest.raises(ValueError, match="reads t, which float32 cannot resolve"):
+        dk.solve(dk.ODEProblem(lambda t, y: np.cos(t), (2**20, 2**20 + 9), [0]), dtype="float32")
 
 
 def test_problems_are_immutable():

@@ -4,7 +4,7 @@ import importlib
 import pickle
 import sys
 
-import dask
+import dask.array
 import numpy as np
 import pytest
 import xarray as xr
@@ -51,6 +51,13 @@ def test_the_workers_do_the_work(client, monkeypatch):
     with pytest.warns(dk.SolveWarning, match="2 of 3 members failed.*a=1"):
         ds = dk.solve(BLOW_UP, lazy_sweep)
     np.testing.assert_allclose(ds.x, [2, np.nan, np.nan], rtol=1e-5)
+
+
+def test_a_task_computes_a_lazy_sweep_itself(client, tmp_path):
+    sweep = xr.Dataset({"rho": ("i", dask.array.linspace(1, 2, 20, chunks=2))})
+    futures = [client.submit(dk.solve, LORENZ, sweep, store=s) for s in (None, tmp_path / "out")]
+    for future in futures:
+        xr.testing.assert_equal(future.result(timeout=60).compute(), dk.solve(LORENZ, sweep))
 
 
 def test_devices_of_a_cluster(client):

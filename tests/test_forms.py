@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 import pytest
+import scipy.interpolate
 import scipy.optimize
+import scipy.special
 import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
@@ -141,3 +143,50 @@ def test_an_exception_in_the_middle_of_a_solve_surfaces():
 
     with pytest.raises(KeyError):
         dk.solve(dk.ODEProblem(fun, (0, 1), [1]), form="python")
+
+
+def with_a_root_search(t, y):
+    return [100.0 if 50 <= t < 50.01 else 0, 0 * scipy.optimize.brentq(lambda x: x - y[1], -9, 9)]
+
+
+def by_counting(t, y):
+    n = 0
+    while n * 0.01 + 0.01 <= t:
+        n += 1
+    return [100.0 if n == 5000 else 0, 0]
+
+
+def by_lookup(t, y):
+    return [scipy.interpolate.PPoly([[0, 100, 0]], [61, 50.01, 50, -1])(t), 0]
+
+
+@pytest.mark.parametrize("fun", [with_a_root_search, by_counting, by_lookup])
+def test_a_pulse_that_cannot_be_located_is_asked_for(fun):
+    with pytest.raises(dk.ModelError, match="t_stops"):
+        dk.solve(dk.ODEProblem(fun, (0, 60), [0, 0]), form="python")
+    ds = dk.solve(dk.ODEProblem(fun, (0, 60), [0, 0], t_stops=[50, 50.01]), form="python")
+    assert_allclose(ds.y[0], 1, rtol=1e-5)
+
+
+def test_smooth_functions_of_time_need_no_stops():
+    problem = dk.ODEProblem(lambda t, y: -scipy.special.airy(t)[1], (0, 2), {"x": 0})
+    ai = scipy.special.airy([0, 2])[0]
+    assert_allclose(dk.solve(problem, form="python").x, ai[0] - ai[1], rtol=1e-6)
+
+
+def test_array_form_finds_a_pulse_that_the_initial_state_hides():
+    def fun(t, y, on):
+        return [np.where((t >= on) & (t < on + 0.01) & (y[1] > 9), 100 * y[1], 0), 1]
+
+    ds = dk.solve(dk.ODEProblem(fun, (0, 60), [0, 0]), dk.grid(on=[20, 50]), form="array")
+    assert_allclose(ds.y[:, 0], [20.005, 50.005], rtol=1e-6)
+
+
+def test_array_form_keeps_a_model_from_changing_its_inputs():
+    def fun(t, y, celsius):
+        kelvin = celsius
+        kelvin += 273.15
+        return -y * celsius / kelvin
+
+    with pytest.raises(ValueError, match="read-only"):
+        dk.solve(dk.ODEProblem(fun, (0, 1), [1]), dk.grid(celsius=[20.0, 30]), form="array")

@@ -30,6 +30,16 @@ def test_float32_clock_over_a_million_steps(device):
     assert_allclose(ds.x, (np.cos(1000) + np.sin(1000)) / 2, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "options", [{"dt": 0.01}, {"max_step": 0.01}, {"max_step": 0.01, "method": "rodas4"}]
+)
+def test_float32_keeps_increments_below_its_resolution(options, device):
+    problem = dk.ODEProblem(lambda t, y: 1e-5, (0, 1000), {"x": 100})
+    assert_allclose(
+        dk.solve(problem, dtype="float32", device=device, **options).x, 100.01, rtol=2e-7
+    )
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(
     ("end", "options", "steps"),
@@ -110,6 +120,8 @@ def test_a_wall_of_nan_fails_quickly(dtype, device):
         (decay, [1e-12], 6.737947e-15),
         (lambda t, y: [-y[0], 0], [1e-12, -65], 6.737947e-15),
         (lambda t, y: 1e-12 - y, [0], 9.932621e-13),
+        (lambda t, y: 1e-12 * np.sin(t) - y, [0], 5e-13 * (np.sin(5) - np.cos(5) + np.exp(-5))),
+        (lambda t, y: 1e-12 * (t > 1) - y, [0], 1e-12 * (1 - np.exp(-4))),
         (lambda t, y: [-y[0], 0], [1e-12j, -65], 6.737947e-15j),
     ],
 )

@@ -47,6 +47,13 @@ def test_swept_spans_in_both_directions(dt, dtype, device):
     assert_allclose(ds.t_final, ds.t_end.broadcast_like(ds.t_final), rtol=1e-7)
 
 
+def test_times_given_as_float32_meet_their_spans():
+    ends = np.array([0.1, 0.7])
+    for t_end, t_eval in [(ends, ends.astype("f4")), (ends.astype("f4"), ends)]:
+        ds = dk.solve(DECAY, dk.grid(t_end=t_end), t_eval=t_eval)
+        assert_allclose(np.diagonal(ds.x), np.exp(-ends), rtol=1e-6)
+
+
 def test_stops_are_hit_and_cost_no_attempts(device):
     stops = np.linspace(0, 1, 201)
     ds = dk.solve(dk.ODEProblem(decay, (0, 1), [1], t_stops=stops), max_steps=10, device=device)
@@ -93,6 +100,17 @@ def test_large_model_runs_in_loops(device):
     assert_allclose(ds.y[1], truth, atol=1e-6)
     assert_allclose(ds.energy[1], (truth**2).sum(1), rtol=1e-7)
     assert abs(ds.y[0] - truth).max() > 0.1
+
+
+def test_densely_coupled_model_is_compiled_in_pieces(device):
+    def kuramoto(t, y, k):
+        gaps = y[None] - y[:, None]
+        return 1 + k * np.where(gaps > -2, np.sin(gaps), 0.1 * gaps).mean(1)
+
+    y0 = np.linspace(0, 1.9, 24)
+    ds = dk.solve(dk.ODEProblem(kuramoto, (0, 2), y0, (1.5,)), rtol=1e-9, device=device)
+    truth = solve_ivp(kuramoto, (0, 2), y0, "DOP853", args=(1.5,), rtol=1e-12, atol=1e-12)
+    assert_allclose(ds.y, truth.y[:, -1], rtol=1e-8)
 
 
 def test_bad_inputs_fail_their_own_members(device):

@@ -1,5 +1,6 @@
 """The Zarr store: plain when finished, unmistakable when not, and resumable."""
 
+import datetime
 import warnings
 
 import numpy as np
@@ -49,7 +50,7 @@ def test_a_finished_store_is_plain_zarr(path):
     assert ds.y.chunks and ds.status.dtype == np.int8
     xr.testing.assert_equal(reopened, dk.solve(problem, table, t_eval=[0, 1]))
     xr.testing.assert_identical(reopened, ds.compute())
-    assert {p.name for p in path.iterdir()} == {"zarr.json", *reopened.variables}
+    assert {p.name for p in path.iterdir()} == {"zarr.json", "daskode_run", *reopened.variables}
 
 
 def test_a_rerun_solves_only_what_is_missing(path, writes):
@@ -112,3 +113,53 @@ def test_lazy_sweep_into_a_url():
     sweep = xr.Dataset({"k": ("i", np.linspace(0, 1, 50))}).chunk(i=7)
     ds = dk.solve(DECAY, sweep, store="memory://daskode-test.zarr", chunks=20)
     np.testing.assert_allclose(ds.x, np.exp(-ds.k), rtol=1e-6)
+
+
+def test_a_lazy_sweep_is_known_by_its_values(path, tmp_path):
+    def sweep_from(k):
+        xr.Dataset({"k": ("i", k)}).to_zarr(tmp_path / "sweep", mode="w", consolidated=False)
+        return xr.open_zarr(tmp_path / "sweep", consolidated=False)
+
+    first = dk.solve(DECAY, sweep_from([1.0, 2]), store=path).persist()
+    dk.solve(DECAY, sweep_from([1.0, 2]), store=path)
+    with pytest.raises(ValueError, match="differs in the sweep"):
+        dk.solve(DECAY, sweep_from([1.0, 3]), store=path)
+    second = dk.solve(DECAY, sweep_from([1.0, 3]), store=path, overwrite=True)
+    np.testing.assert_allclose(second.x / first.x, [1, np.exp(-1)], rtol=1e-5)
+
+
+def test_a_run_can_continue_from_the_store_that_it_replaces(path):
+    first = dk.solve(DECAY, dk.grid(k=[1, 2]), store=path)
+    second = dk.solve(DECAY, first[["x"]].rename(x="x_init"), store=path, overwrite=True)
+    np.testing.assert_allclose(second.x, np.exp([-2, -4]), rtol=1e-5)
+
+
+def test_stored_inputs_are_the_ones_that_were_solved(path):
+    sweep = xr.Dataset({"k": ("i", np.zeros(9))}).chunk(i=4)
+    sweep["k"] = "i", sweep.k.data.map_blocks(lambda block: np.random.rand(len(block)))
+    ds = dk.solve(DECAY, sweep, store=f"file://{path}", chunks=2)
+    np.testing.assert_allclose(ds.x, np.exp(-ds.k), rtol=1e-6)
+
+
+def test_labels_of_any_kind_are_stored(path):
+    table = pd.DataFrame({"k": [1.0, 2], "day": [datetime.date(2020, 1, d) for d in (1, 2)]})
+    table["zoned"] = pd.date_range("2020", periods=2, tz="UTC")
+    table["bin"] = pd.cut(table.k, 2)
+    assert dk.solve(DECAY, table, store=path).day.values.tolist() == ["2020-01-01", "2020-01-02"]
+    stacked = dk.grid(k=[1, 2], x_init=[3, 4]).stack(m=["k", "x_init"])
+    stacked.k.attrs = {"units": "days since then", "scale_factor": 5}
+    ds = dk.solve(DECAY, stacked, store=path, overwrite=True)
+    np.testing.assert_allclose(ds.x, ds.x_init * np.exp(-ds.k), rtol=1e-5)
+
+
+def test_an_edited_copy_is_not_the_run_but_an_extended_store_is(path, tmp_path):
+    sweep = dk.sample(4, {"k": (0, 1)})
+    ds = dk.solve(DECAY, sweep, store=path)
+    ds.isel(member=[0]).drop_encoding().to_zarr(tmp_path / "copy", consolidated=False)
+    with pytest.raises(ValueError, match="not a daskode store"):
+        dk.solve(DECAY, sweep, store=tmp_path / "copy")
+    with warnings.catch_warnings(action="ignore"):
+        xr.Dataset({"twice": 2 * ds.x.variable}).to_zarr(path, mode="a")
+    assert "twice" in dk.solve(DECAY, sweep, store=path)
+    with pytest.raises(ValueError, match=f"seed={sweep.attrs['sweep_seed']}"):
+        dk.solve(DECAY, dk.sample(4, {"k": (0, 1)}), store=path)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import pickle
 import sys
 import types
 from collections import namedtuple
 
 import dask.array as da
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,3 +173,78 @@ def test_names_stay_text():
     names = ["double", "a/b", "θ", "x; }"]
     ds = dk.solve(dk.ODEProblem(decay, (0, 1), dict.fromkeys(names, 1)), dk.grid(**{"a/b_init": 2}))
     assert_allclose(ds[names].to_array(), np.exp(-1) * np.array([1, 2, 1, 1]), rtol=1e-6)
+
+
+WHOLE, NAMED, SERIES, PLAIN = np.array([1, 2]), Pair(1, 1), pd.Series({"k": 1.0}), (1.0, 7.25)
+
+
+class Attributes(dict):
+    def __init__(self, **values):
+        self.__dict__ = self
+        self.update(values)
+
+
+class Cached:
+    k = 1.0
+
+    @functools.cached_property
+    def same(self):
+        return self.k
+
+
+def imports_inside(t, y, p):
+    import settings_module
+
+    return -(p.RATE + settings_module.RATE) * y
+
+
+ALIASES = {
+    "p[0]": (lambda t, y, p: -(p[0] + WHOLE[0]) * y, WHOLE),
+    "p.j": (lambda t, y, p: -(p.j + NAMED.j) * y, NAMED),
+    "p['k']": (lambda t, y, p: -(p["k"] + SERIES["k"]) * y, SERIES),
+    "p.a": (lambda t, y, p: -(p.a + p["a"]) * y, Attributes(a=1)),
+    "p.k": (lambda t, y, p: -(p.k + p.same) * y, Cached()),
+    "p.RATE": (imports_inside, settings),
+}
+
+
+@pytest.mark.parametrize("form", ["kernel", "python", "array"])
+@pytest.mark.parametrize("name", ALIASES)
+def test_an_input_reaches_every_name_of_its_object(name, form, monkeypatch):
+    monkeypatch.setitem(sys.modules, "settings_module", settings)
+    fun, p = ALIASES[name]
+    fun(0, 1, p)  # as an earlier run with SciPy would
+    ds = dk.solve(
+        dk.ODEProblem(fun, (0, 1), {"x": 1}, (p,)), dk.grid(**{name: [0.5, 1.5]}), form=form
+    )
+    assert_allclose(ds.x, np.exp([-1, -3]), rtol=1e-5)
+
+
+@numba.njit
+def compiled_helper(y):
+    return RATE * y
+
+
+@pytest.mark.parametrize("form", ["kernel", "python", "array", "numba"])
+def test_a_global_that_a_compiled_helper_reads_too(form):
+    problem = dk.ODEProblem(lambda t, y: -RATE * y - compiled_helper(y), (0, 1), {"x": 1})
+    for version in (problem, pickle.loads(pickle.dumps(problem))):
+        assert_allclose(dk.solve(version, dk.grid(RATE=[1.5]), form=form).x, np.exp(-3), rtol=1e-5)
+
+
+def test_an_input_that_would_reach_only_some_of_its_readers_is_refused():
+    hidden = functools.singledispatch(helper)
+    with pytest.raises(ValueError, match="would not reach helper"):
+        dk.solve(dk.ODEProblem(lambda t, y: -RATE * y - hidden(y), (0, 1), [1]), dk.grid(RATE=[1]))
+    problem = dk.ODEProblem(lambda t, y, p: -(p[0] + PLAIN[0]) * y, (0, 1), [1], (PLAIN,))
+    with pytest.raises(ValueError, match="several names"):
+        dk.solve(problem, dk.grid(**{"p[0]": [1]}))
+    with pytest.raises(ValueError, match="'k' never reaches"):
+        dk.solve(dk.ODEProblem(lambda t, y, k, on=0: y + on * k, (0, 1), [1]), dk.grid(k=[1, 2]))
+
+
+def test_a_result_keeps_its_inputs_when_the_sweep_changes():
+    table, dataset = pd.DataFrame({"k": [1.0]}), xr.Dataset({"k": ("i", [1.0])})
+    results = [dk.solve(DECAY, sweep) for sweep in (table, dataset)]
+    table.loc[0, "k"] = dataset.k[0] = 7
+    assert [ds.k.item() for ds in results] == [1, 1]

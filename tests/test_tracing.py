@@ -2,16 +2,22 @@
 
 import bisect
 import cmath
+import collections
 import functools
+import gc
 import itertools
 import math
 import operator
+import subprocess
+import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import scipy.interpolate as si
+import scipy.optimize
+import scipy.signal
 import scipy.sparse
 import scipy.special as sc
 from scipy import stats
@@ -26,7 +32,17 @@ from daskode.trace.machine import Machine
 KNOTS, DATA = np.array([-3, -1, -0.2, 0.5, 1, 3]), np.array([1, 4, 2, -1, 0.5, 3])
 NAMES = {
     module.__name__: module for module in (bisect, cmath, functools, itertools, math, operator)
-} | {"np": np, "sc": sc, "si": si, "stats": stats, "KNOTS": KNOTS, "DATA": DATA}
+} | {
+    "np": np,
+    "sc": sc,
+    "si": si,
+    "stats": stats,
+    "sig": scipy.signal,
+    "TCK": si.splrep(KNOTS, DATA),
+    "root": scipy.optimize.brentq,
+    "KNOTS": KNOTS,
+    "DATA": DATA,
+}
 NAMES |= {
     "A": np.arange(9.0).reshape(3, 3) % 4,
     "S": scipy.sparse.diags([1.0, -2], [-1, 0], (3, 3)),
@@ -103,6 +119,10 @@ abs(complex(a, b) ** 3), cmath.exp(1j * a).imag, np.angle(a + 1j), (1 / (a + b *
 DATA[int(2 * a)], A[int(a), int(b)], A[int(c)][1], [5, 6, 7][int(a)], y[int(a)], {True: 1, False: 2}[bool(a > 0)]
 np.interp(2 * a, KNOTS, DATA), np.interp(a, [0, 1, 2], y, left=9), np.interp(9 * a, KNOTS, DATA, period=7)
 np.searchsorted(KNOTS, a), bisect.bisect(list(KNOTS), a), np.digitize(a, KNOTS)
+DATA[KNOTS <= a][-1], KNOTS[np.where(KNOTS > a)[0][0]], np.max(y, initial=1), int(a) & 1, math.modf(a)[0]
+sig.square(3 * a, 0.3), sig.sawtooth(3 * a, 0.2), {0: 5, 1: 6}.get(int(a), 7), si.splev(a, TCK), len("%f" % a) > 0
+stats.gamma.pdf(a, 3, scale=2), stats.gamma(2).cdf(a), stats.expon.sf(a, scale=2), stats.lognorm.pdf(a, 0.5)
+[si.CubicSpline(KNOTS, DATA)(a), np.squeeze(y[:1]), np.array(t), np.piecewise(t, [t < 0], [1, 2])]
 isinstance(t, float), np.isscalar(t), np.ndim(t), len(y), y.dtype == float, np.iscomplexobj(y)
 """
 
@@ -142,6 +162,7 @@ STATEMENTS = {
         row[:] = y
         row[row < 0] *= 2
         d[0, y > 1] = 5
+        row[np.where(y > 2)] = -1
         np.add(row, 1, out=d[0], where=y > 0)
         np.fill_diagonal(d, t)
         return d""",
@@ -200,6 +221,11 @@ STATEMENTS = {
             raise ValueError("too large")
         print(a)
         return a, b""",
+    "a handled index": """
+        try:
+            return DATA[int(4 * a)]
+        except IndexError:
+            return -1""",
     "imports": """
         import numpy.linalg as la
         from math import tanh as th
@@ -280,6 +306,7 @@ def test_the_users_objects_stay_as_they_were_even_with_threads():
         ("y * __import__('time').perf_counter_ns() % 7", "hidden state"),
         ("memory[0] += 1\nreturn y * (memory[0] > 10**6)", "hidden state"),
         ("if a > 1e9:\n    memory[0] = 1\nreturn y * (1 - memory[0])", "hidden state"),
+        ("memory.append(a)\nreturn y * (memory[-50] if len(memory) > 50 else 1)", "hidden state"),
         ("global last\nchange, last = a - last, a\nreturn y * change", "hidden state"),
     ],
 )
@@ -295,12 +322,49 @@ def test_impure_models_are_refused(body, reason):
         ("y * len(str(a))", "translation is wrong"),
         ("y * len(y[y > 0])", "length of an array"),
         ("d = y if a > 0 else -y\nd[0] = 0\nreturn y + 0", "changed in place"),
+        ("y * (len(str(a)) if 0.5 < t < 0.5001 else 1)", "translation is wrong"),
+        (
+            "try:\n    u = root(lambda x: x - a, -9, 9)\nexcept Exception:\n    u = 0\nreturn y * u",
+            "brentq",
+        ),
         ("y * sum(range(int(a)))", "a count"),
     ],
 )
 def test_what_cannot_be_traced_is_never_mistranslated(body, reason):
     with pytest.raises(dk.ModelError, match=reason):
         dk.solve(dk.ODEProblem(define(body), (0, 1), [1, 1, 1]), form="kernel")
+
+
+def test_array_methods_in_a_fresh_process():
+    script = (
+        "import daskode as dk; dk.solve(dk.ODEProblem(lambda t, y: -y / y.sum(), (0, 1), [1, 2]))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_copy_neither_closes_nor_changes_what_the_original_holds(tmp_path):
+    class Model:
+        def __init__(self):
+            self.file, self.matrix = open(tmp_path / "log", "w"), scipy.sparse.csr_array([[1.0]])
+            self.table, self.counts = si.interp1d([0, 1], [1.0, 1]), collections.Counter()
+
+        def __del__(self):
+            self.file.close()
+
+        def rhs(self, t, y):
+            self.counts["calls"] += 1
+            return -self.matrix.data[0] * self.table.y[0] * y
+
+    model, sweep = Model(), dk.grid(**{"self.matrix.data[0]": [2], "self.table.y[0]": [1.5]})
+    ds = dk.solve(dk.ODEProblem(model.rhs, (0, 1), {"x": 1}), sweep)
+    gc.collect()
+    np.testing.assert_allclose(ds.x, np.exp(-3), rtol=1e-5)
+    assert (model.matrix.data[0], model.table.y[0], model.file.closed, model.counts) == (
+        1,
+        1,
+        False,
+        {},
+    )
 
 
 def airy_model(t, y):
@@ -328,6 +392,8 @@ def test_an_error_shows_the_line_and_the_way_out():
         ("y * (misspelt if t > 0.5 else 1)", NameError),
         ("y * (len(a) if t > 0.5 else 1)", TypeError),
         ("y[3]", IndexError),
+        ("y * (y[5] if t > 0.5 else 1)", IndexError),
+        ("if t < 0.5:\n    return y", TypeError),
         ("y + np.ones(2)", ValueError),
     ],
 )

@@ -42,6 +42,8 @@ def find_client(client: Any) -> Any:
         raise TypeError(
             f"client must be a distributed.Client or False, not {type(client).__name__}"
         )
+    if client.status != "running":
+        raise ValueError(f"the client is {client.status}. Open one, or pass client=False")
     return client
 
 

@@ -26,7 +26,8 @@ def _pick(variables: dict[str, np.ndarray], position: int) -> np.ndarray:
 def lazy_arrays(task: Task, plan: Plan, labels: Labels) -> dict[str, Any]:
     """One task solves each chunk, and one more a variable picks from its result."""
     sweep = labels.sweep
-    token = tokenize(identity(task.job, sweep), plan.chunk, task.device, task.threads)
+    lazy = [array.name for array in sweep.arrays if not isinstance(array, np.ndarray)]
+    token = tokenize(identity(task.job, sweep), lazy, plan.chunk, task.device, task.threads)
     template = da.zeros(plan.shape, dtype=bool, chunks=plan.chunk)
     inputs = []
     for i, array in enumerate(sweep.arrays):

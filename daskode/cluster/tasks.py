@@ -53,7 +53,7 @@ class Task:
 
 
 def identity(job: Job, sweep: Sweep) -> dict[str, str]:
-    """All that decides a result, in parts that a message can name."""
+    """All that decides a result, in parts that a message can name, but for lazy variables."""
     recipe, model = job.recipe, job.recipe.model
     code = model.digest, model.externals and model.externals.digest
     parts = vars(job.settings) | {"method": recipe.method, "dtype": recipe.real}
@@ -64,7 +64,7 @@ def identity(job: Job, sweep: Sweep) -> dict[str, str]:
         for name, variable in sweep.dataset.variables.items()
         for part in (
             repr((name, variable.dims)),
-            variable.data.name if variable.chunks else variable.values,
+            "lazy" if variable.chunks else variable.values,
         )
     ]
     return {

@@ -156,7 +156,7 @@ class _Writer:
             self.define(statement.result, "0")
         elif op == "call":
             arrays = [*self.kernel.inputs, *(array.name for array in statement.option)]
-            self.line(f"f{target.digest[:16]}({', '.join(arrays)});")
+            self.line(f"f{target.digest[:16]}({', '.join(arrays)} + {args[0]});")
         elif op == "exit_unless":
             self.line(f"if (!{args[0]}) break;")
         elif op in ("each", "range"):

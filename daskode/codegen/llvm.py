@@ -12,15 +12,17 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, F32, F64, I32, I64, External, Kernel, Local, Statement, Value, const
+from ..ir import BOOL, F32, F64, I32, I64, External, Kernel, Local, Statement, Value, const, ordered
 from ..ir.operations import LIBRARY
 from ..ir.schedule import Step, fuse, procedure, schedule
-from .vector_math import expand
+from .vector_math import EXPANSIONS, expand
 
 ALIGNMENT = 64
+_INLINED_CALLS = 200  # of math functions. More are calls to one copy of each, to compile in time
 # Without the alignment, spilled vectors straddle cache lines.
 _ATTRIBUTES = f'nounwind alignstack({ALIGNMENT}) "stackrealign" "min-legal-vector-width"="512"'
 _TYPES = {BOOL: "i1", "int8": "i8", I32: "i32", I64: "i64", F32: "float", F64: "double"}
@@ -37,12 +39,15 @@ def render(kernel: Kernel, lanes: int) -> tuple[str, int]:
     declarations: set[str] = set()
     entry = _Writer(kernel, lanes, declarations)
     texts = [entry.entry_point()]
+    calls = sum(op in EXPANSIONS for f in kernel.functions.values() for op, *_ in f.code)
+    called: set[tuple[str, int]] = set()
     for digest, function in kernel.functions.items():
-        writer = _Writer(kernel, lanes, declarations)
+        writer = _Writer(kernel, lanes, declarations, called if calls > _INLINED_CALLS else None)
         arrays = [*(f"%arg{i}" for i in range(len(function.sizes))), "%results"]
         signature = ", ".join(f"ptr noalias {array}" for array in arrays)
         head = f"internal void @f{digest}(ptr %buffers, {signature}) noinline"
         texts.append(writer.function(head, procedure(function, kernel.real)))
+    texts += [_Writer(kernel, lanes, declarations).math_function(*x) for x in sorted(called)]
     return "\n".join([*texts, *sorted(declarations)]), entry.memory
 
 
@@ -57,7 +62,8 @@ def _size(type: str) -> int:
 class _Writer:
     """Writes one LLVM function. Operands are passed around as "type name" strings."""
 
-    def __init__(self, kernel: Kernel, lanes: int, declarations: set[str]):
+    def __init__(self, kernel: Kernel, lanes: int, declarations: set[str], shared_math: Any = None):
+        self.shared_math = shared_math  # if a set, it collects math functions to call, not expand
         self.kernel, self.lanes, self.declarations = kernel, lanes, declarations
         self.mask_type = I32 if kernel.real == F32 else I64
         self.head: list[str] = []
@@ -210,6 +216,9 @@ class _Writer:
             return self.convert("bitcast", args[0], type)
         if op == "unless_rare":
             return self.unless_rare(value.attr, *args)
+        if op in EXPANSIONS and value.varying:
+            self.shared_math.add((op, len(args)))
+            return self.emit(type, f"call {type} @vector.{op}({', '.join(args)})")
         if op in LIBRARY:
             return self.library(op, args)
         return self.arithmetic(op, value.args[0].type, args, value.varying)
@@ -338,9 +347,10 @@ class _Writer:
     def _idle(self, statement: Statement) -> str:
         return self.binary("sub", f"i32 {self.lanes}", self.count_bits(self.packed(self.mask)))
 
-    def _call(self, statement: Statement) -> None:
+    def _call(self, statement: Statement, offset: Value) -> None:
         function = statement.target
         arrays = [f"ptr %{array.name}" for array in statement.option]
+        arrays[-1] = self.address(statement.option[-1], [offset])
         if not isinstance(function, External):
             self.lines.append(f"call void @f{function.digest}(ptr %buffers, {', '.join(arrays)})")
             return
@@ -408,9 +418,19 @@ class _Writer:
         for i, buffer in enumerate(self.kernel.buffers):
             self.head.append(f"%at.{buffer} = getelementptr ptr, ptr %buffers, i64 {i}")
             self.head.append(f"%buffer.{buffer} = load ptr, ptr %at.{buffer}")
-        self.block(schedule(body, [fuse, expand]))
+        self.block(schedule(body, [fuse, expand] if self.shared_math is None else [fuse]))
         lines = [*self.head, *self.lines, *ending, "ret void"]
         return "\n".join([f"define {head} {_ATTRIBUTES} {{", *lines, "}"])
+
+    def math_function(self, op: str, count: int) -> str:
+        type = self.type(self.kernel.real, True)
+        args = [Value("result", self.kernel.real, (), None, True) for _ in range(count)]
+        self.names |= {arg: f"{type} %x{i}" for i, arg in enumerate(args)}
+        result = EXPANSIONS[op](*args)
+        self.block(ordered([result], set(args)))
+        head = f"internal {type} @vector.{op}({', '.join(self.names[arg] for arg in args)})"
+        lines = [*self.head, *self.lines, f"ret {self.names[result]}"]
+        return "\n".join([f"define {head} noinline {_ATTRIBUTES} {{", *lines, "}"])
 
     def entry_point(self) -> str:
         homes = {}

@@ -86,6 +86,9 @@ class Equations:
             self.call(self.functions.inverse_mass, slope) if self.functions.inverse_mass else slope
         )
 
+    def carry(self) -> Vector | None:
+        return self.member.carry.get() if self.member.recipe.compensated else None
+
     def times_mass(self, vector: Vector) -> Vector:
         mass = self.functions.mass
         return vector if mass is None else self.call(multiplier(mass.matrix), vector)

@@ -27,7 +27,7 @@ from .. import ir, methods
 from ..problem.model import Model
 from .linear import sparse_plan
 
-REALS = ("rtol", "dt", "first_step", "max_step", "start", "start_low", "end", "end_low")
+REALS = ("rtol", "dt", "first_step", "max_step", "slack", "start", "start_low", "end", "end_low")
 # `members` results are written, the first of them for member number `origin` of the inputs.
 INTS = ("members", "origin", "max_steps", "n_times", "times_descend", "n_stops")
 # Solve `count` members from `first` on, for at most `attempts` steps. Unless `drain` is set,
@@ -39,6 +39,7 @@ LAUNCH = ("first", "count", "attempts", "drain")
 class Recipe:
     """The choices that are compiled into a kernel.
 
+    A ``compensated`` one carries what rounding takes from each step's increment on to the next.
     One that ``hands_over`` ends its stiff members early, for another method to solve.
     """
 
@@ -48,6 +49,7 @@ class Recipe:
     adaptive: bool
     dense: bool
     stops: bool
+    compensated: bool
     forward: bool
     hands_over: bool = False
 
@@ -113,7 +115,10 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """The choices that a kernel takes at run time. A step size of 0 is one not given."""
+    """The choices that a kernel takes at run time. A step size of 0 is one not given.
+
+    ``slack`` is the relative rounding of times that were given more coarsely than the clock runs.
+    """
 
     t_span: tuple[float, float]
     y0: np.ndarray
@@ -125,6 +130,7 @@ class Settings:
     first_step: float
     max_step: float
     max_steps: int
+    slack: float
 
     @property
     def n_times(self) -> int:
@@ -135,7 +141,7 @@ class Settings:
         real = recipe.real
         atol = np.full(len(self.y0), -1.0) if self.atol is None else self.atol
         span = _pairs(np.array(self.t_span), real)
-        scalars = [self.rtol, self.dt, self.first_step, self.max_step]
+        scalars = [self.rtol, self.dt, self.first_step, self.max_step, self.slack]
         times = np.empty(0) if self.t_eval is None else np.sort(self.t_eval)
         return {
             "reals": np.concatenate([scalars, span, atol, self.y0]).astype(real),

@@ -87,8 +87,10 @@ class _Loop:
         member.slope.set(equations.slope(t, member.y.get()))
         member.phase.set(RUNNING)
         if member.has_tolerances:
-            with kernel.when(new):
-                member.choose_atol()
+            # A state that is all zero has no scale yet. It takes one from what first drives it.
+            at_rest = self.algebra.fold("max", abs, member.y.get()).eq(0)
+            with kernel.when(new | at_rest):
+                member.choose_atol(self.speed(equations, at_rest))
         if self.model.has_constraints:
             satisfy_constraints(equations, t)
             member.slope.set(equations.slope(t, member.y.get()))
@@ -97,6 +99,18 @@ class _Loop:
         with kernel.when(new):
             self.control.begin(equations)
         member.finish(~self.algebra.all_finite(member.slope.get()), Status.NOT_FINITE)
+
+    def speed(self, equations: Equations, at_rest: ir.Value) -> ir.Value:
+        """The largest slope now or, if that is zero too, at a few times before the next stop."""
+        kernel, member = self.kernel, self.member
+        speed = kernel.variable(self.algebra.fold("max", abs, member.slope.get()))
+        if self.model.reads_time:
+            with kernel.when(at_rest & speed.get().eq(0)), kernel.range(1, 5) as i:
+                now = member.time.get()
+                t = now.high + member.stop.get().since(now) * (0.2137 * i.cast(member.real))
+                slope = equations.slope(member.direction() * t, member.y.get())
+                speed.set(ir.maximum(self.algebra.fold("max", abs, slope), speed.get()))
+        return speed.get()
 
     def make_attempts(self, equations: Equations) -> None:
         kernel, member, control = self.kernel, self.member, self.control
@@ -114,6 +128,11 @@ class _Loop:
             trial = self.method.step(equations, t, y, slope, h)
             accepted = self.saver.during(step, y, trial, control.accepts(y, trial, step))
             with kernel.when(accepted, likely=True):
+                if self.recipe.compensated and trial.increment is not None:
+                    left = self.algebra.map(
+                        lambda d, y0, y1: d - (y1 - y0), trial.increment, y, trial.y
+                    )
+                    member.carry.set(left)
                 member.y.set(trial.y)
                 if carried:
                     member.slope.set(trial.slope)

@@ -35,6 +35,7 @@ class Member:
         self.inputs = algebra.register(self.model.inputs.n_columns, kept=True)
         self.y = algebra.register(self.model.n_states, kept=True)
         self.slope = algebra.register(self.model.n_states, kept=True)
+        self.carry = algebra.register(self.model.n_states * recipe.compensated, kept=True)
         self.has_tolerances = recipe.adaptive or methods.load(recipe.method).stiff
         self.atol = algebra.register(self.model.n_states * self.has_tolerances, kept=True)
 
@@ -67,7 +68,8 @@ class Member:
     def slack(self) -> Value:
         """How far outside the span a time may lie, and still count as its end."""
         start, end = self._ends()
-        return ir.maximum(start.resolution, end.resolution)
+        given = self.recipe.setting("slack") * ir.maximum(abs(start.high), abs(end.high))
+        return ir.maximum(start.resolution, end.resolution) + given
 
     def begin(self, index: Value) -> None:
         """Take up member number ``index``."""
@@ -84,6 +86,8 @@ class Member:
         y0 = algebra.generate(self.model.n_states, recipe.given_y0)
         y0 = algebra.call(self.model.initial, y0, inputs)
         self.y.set(y0)
+        zero = ir.const(0, self.real)
+        self.carry.set(algebra.generate(self.model.n_states * recipe.compensated, lambda i: zero))
         self.n_steps.set(0)
         self.phase.set(NEW)
 
@@ -97,14 +101,17 @@ class Member:
             ~(has_span & algebra.all_finite(y0) & magnitude.eq(magnitude)), Status.BAD_INPUT
         )
 
-    def choose_atol(self) -> None:
-        """Each state's atol: as given, or ``1e-3 rtol min(1, s)`` for its own scale ``s``."""
+    def choose_atol(self, speed: Value) -> None:
+        """Each state's atol: as given, or ``1e-3 rtol min(1, s)`` for its own scale ``s``.
+
+        ``speed`` is how fast a state that is all zero begins to move.
+        """
         algebra, (start, end) = self.algebra, self.span()
         y = self.y.get()
         if self.model.complex:
             y = algebra.call(_moduli(self.model.n_states), y)
         largest = algebra.fold("max", abs, y)
-        drift = algebra.fold("max", abs, self.slope.get()) * end.since(start)
+        drift = speed * end.since(start)
         common = ir.select(largest > 0, largest, ir.select(drift > 0, drift, 1))
 
         def tolerance(i: Value) -> Value:

@@ -157,12 +157,13 @@ class Interpreter:
     def _idle(self, statement: Statement, mask: Any) -> Any:
         return np.int32(len(mask) - int(mask.sum()))
 
-    def _call(self, statement: Statement, mask: Any) -> None:
+    def _call(self, statement: Statement, mask: Any, offset: Any) -> None:
         function, (*arrays, result) = statement.target, statement.option
         args = [self.contents[array] for array in arrays]
-        self.contents[result] = self._zeros(result)
+        if not offset:  # else it is the same array, being filled piece by piece
+            self.contents[result] = self._zeros(result)
         if isinstance(function, External):
             self.externals[function.slot](args, mask, self.contents[result])
         else:
-            for i, row in enumerate(call(function, args, self.buffers, self.kernel.real)):
+            for i, row in enumerate(call(function, args, self.buffers, self.kernel.real), offset):
                 self.contents[result][i] = row

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .function import External, Function
+from .pieces import PIECE_SIZE, Pieces, cut
 from .values import I32, I64, Operand, Value, as_value
 
 
@@ -79,6 +80,8 @@ class Kernel:
         self.body: list[Statement] = []
         self.depth = 0
         self._block = self.body
+        self._pieces: dict[str, Pieces] = {}
+        self._work: dict[str, Local] = {}
 
     def add(self, statement: Statement) -> None:
         self._block.append(statement)
@@ -118,11 +121,25 @@ class Kernel:
 
     def call(self, function: Function | External, args: Sequence[Local]) -> Local:
         """Call a function without inlining it. Its arguments and its result are arrays."""
+        result = self.local(self.real, function.n_results)
+        if isinstance(function, External) or len(function.code) <= 2 * PIECE_SIZE:
+            self._call(function, args, result, 0)
+            return result
+        if function.digest not in self._pieces:
+            pieces = self._pieces[function.digest] = cut(function)
+            self._work[function.digest] = self.local(self.real, pieces.work_size)
+        pieces, work = self._pieces[function.digest], self._work[function.digest]
+        for target, parts in ((work, pieces.steps), (result, pieces.results)):
+            for piece, offset in parts:
+                self._call(piece, [*args, work], target, offset)
+        return result
+
+    def _call(
+        self, function: Function | External, args: Sequence[Local], result: Local, offset: int
+    ) -> None:
         if isinstance(function, Function):
             function = self.functions.setdefault(function.digest, function)
-        result = self.local(self.real, function.n_results)
-        self.add(Statement("call", (), function, option=(*args, result)))
-        return result
+        self.add(Statement("call", (as_value(offset, I64),), function, option=(*args, result)))
 
     @contextmanager
     def _nested(self, statement: Statement, masks: bool) -> Iterator[None]:

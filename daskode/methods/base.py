@@ -1,5 +1,6 @@
 """What a method is given, and what it gives back."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -37,6 +38,9 @@ class System(Protocol):
 
     def slope(self, t: Value, y: Vector) -> Vector: ...
 
+    def carry(self) -> Vector | None:
+        """What earlier steps should have added to the state, but for rounding."""
+
     def plus_mass_times(self, base: Vector, scale: Value, vector: Vector) -> Vector:
         """``base + scale M vector``."""
 
@@ -62,6 +66,8 @@ class Trial:
         Builds an estimate of the local error.
     dense
         Builds vectors ``d`` with ``y(t + θh) = y0 + Σ d[m] θ^(m+1)``.
+    increment
+        What was added to the state, the carry included, if the method works that way.
     sound
         Whether the equations of its stages were solved.
     dense_error
@@ -72,8 +78,24 @@ class Trial:
     slope: Vector
     error: Callable[[], Vector]
     dense: Callable[[], list[Vector]]
+    increment: Vector | None = None
     sound: Value = const(True, BOOL)
     dense_error: Callable[[], Vector] | None = None
+
+
+def advance(
+    system: System,
+    y: Vector,
+    weights: list[float],
+    stages: list[Vector],
+    scale: Value | float = 1.0,
+) -> tuple[Vector, Vector | None]:
+    """The state after a step. Its increment is summed first, so that only one sum rounds at y."""
+    algebra, carry = system.algebra, system.carry()
+    if carry is None:
+        return algebra.combine(weights, stages, scale, base=y, finish=operator.add), None
+    increment = algebra.combine(weights, stages, scale, base=carry)
+    return algebra.map(operator.add, y, increment), increment
 
 
 def stiff_trial(

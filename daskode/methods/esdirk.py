@@ -41,7 +41,9 @@ class ESDIRK(Method):
             k.append(algebra.map(lambda a, b: (a - b) * shift, stage, known))
         error = functools.partial(algebra.combine, self.b_error, k, h)
         dense = functools.cache(lambda: interpolant(algebra, self.P, k, h))
-        return stiff_trial(system, matrix, t, y, h, Trial(stage, k[-1], error, dense, sound.get()))
+        return stiff_trial(
+            system, matrix, t, y, h, Trial(stage, k[-1], error, dense, sound=sound.get())
+        )
 
 
 def _newton(

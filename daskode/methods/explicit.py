@@ -11,7 +11,7 @@ from typing import Any
 
 from ..algebra import Algebra, Vector
 from ..ir import Value
-from .base import Method, System, Trial, numbers
+from .base import Method, System, Trial, advance, numbers
 
 
 class ExplicitRungeKutta(Method):
@@ -34,8 +34,7 @@ class ExplicitRungeKutta(Method):
                 k.append(system.slope(t + c * h, algebra.combine(row, k, h, base=y)))
 
         add_stages(self.end_stage)
-        # Summing the increment first rounds once at the size of y, not once a stage.
-        y1 = algebra.combine(self.b, k, h, base=y, finish=operator.add)
+        y1, increment = advance(system, y, self.b, k, h)
         k.append(system.slope(t + h, y1))
         slope1 = k[-1]
 
@@ -49,7 +48,7 @@ class ExplicitRungeKutta(Method):
             add_stages(len(self.c))
             return interpolant(algebra, self.P, k, h)
 
-        return Trial(y1, slope1, error, dense)
+        return Trial(y1, slope1, error, dense, increment)
 
 
 def interpolant(algebra: Algebra, P: list[list[float]], k: list[Vector], h: Value) -> list[Vector]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..algebra import Vector
 from ..ir import Value
-from .base import Method, System, Trial, numbers, stiff_trial
+from .base import Method, System, Trial, advance, numbers, stiff_trial
 
 
 class Rosenbrock(Method):
@@ -44,7 +44,7 @@ class Rosenbrock(Method):
             if drift is not None and d:
                 side = algebra.combine([d], [drift], h, base=side)
             u.append(matrix.solve(side))
-        y1 = algebra.combine(self.b, u, base=y, finish=operator.add)
+        y1, increment = advance(system, y, self.b, u)
         slope1 = f if (self.c[-1], self.A[-1]) == (1, self.b) else system.slope(t + h, y1)
 
         def error() -> Vector:
@@ -52,4 +52,6 @@ class Rosenbrock(Method):
             return algebra.combine(self.b_error, u, base=slope1, finish=lambda f, e: e + 0 * f)
 
         dense = functools.cache(lambda: [algebra.combine(weights, u) for weights in self.P])
-        return stiff_trial(system, matrix, t, y, h, Trial(y1, slope1, error, dense, matrix.sound))
+        return stiff_trial(
+            system, matrix, t, y, h, Trial(y1, slope1, error, dense, increment, matrix.sound)
+        )

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import ast
-import copy
 import functools
 import inspect
-import numbers
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,38 +14,10 @@ from ..trace.snapshot import Copy, names_in, slots_of
 from .checks import signature_of, suggestion
 from .inputs import Column, Inputs
 from .ode import ODEProblem
+from .places import MISSING, Place, Root, Setter, hidden_reader, is_number, parse, part
 
 _Parameter = inspect.Parameter
 _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
-MISSING = _Parameter.empty
-
-
-@dataclass(frozen=True, eq=False)
-class Root:
-    """Where a name's value is kept: under a key of a dict, or in a closure's cell."""
-
-    kind: str  # "argument", "global", "closure" or "bound"
-    holder: Any
-    key: str
-
-    def get(self) -> Any:
-        return self.holder.cell_contents if self.kind == "closure" else self.holder[self.key]
-
-    def set(self, value: Any) -> None:
-        if self.kind == "closure":
-            self.holder.cell_contents = value
-        else:
-            self.holder[self.key] = value
-
-
-@dataclass(frozen=True)
-class Place:
-    """What an input varies: something that the functions read, an initial value or a span's end."""
-
-    root: Root | None = None
-    path: tuple[Any, ...] = ()
-    state: int | None = None
-    span_end: int | None = None
 
 
 class Binding:
@@ -63,13 +30,17 @@ class Binding:
         self.positional: list[str] = []  # the names of a tuple of parameters
         self.extras = [_extra_parameters(function) for function in self.functions]
         for extras in reversed(self.extras):
-            self.arguments |= {p.name: p.default for p in extras if not _is_starred(p)}
+            named = [p for p in extras if not _is_starred(p)]
+            self.arguments |= {
+                p.name: MISSING if p.default is p.empty else p.default for p in named
+            }
         if isinstance(params, Mapping):
             self._take_keywords(params)
         else:
             self._take_tuple(params)
         self.layouts = [self._layout(extras) for extras in self.extras]
         self.places: list[Place] = []
+        self.setter = Setter(copied, self.arguments)
 
     def _take_keywords(self, params: Mapping[str, Any]) -> None:
         open_ended = any(p.kind is _Parameter.VAR_KEYWORD for e in self.extras for p in e)
@@ -162,18 +133,15 @@ class Binding:
         """What a name in a sweep varies, or None if it matches nothing."""
         if not isinstance(text, str):
             return None
-        name, path = _parse(text)
+        name, path = parse(text)
         roots = self.roots.get(name, [])
         if name in self.arguments:
             shadows = any(p.name == name for p in self.extras[0])
             roots = [Root("argument", self.arguments, name), *([] if shadows else roots)]
-        places = [Place(root, path) for root in roots if _holds_number(root, path, text)]
+        places = [Place(root, path) for root in roots if root.holds_number(path, text)]
         places += filter(None, [self._special(name, path) or self._special(text, ())])
         if len(places) > 1:
-            kinds = [
-                f"a {p.root.kind} variable" if p.root else "a setting of the problem"
-                for p in places
-            ]
+            kinds = [str(place.root or "a setting of the problem") for place in places]
             raise ValueError(
                 f"the input {text!r} is ambiguous: it names {' and '.join(kinds)}. Rename one"
             )
@@ -183,12 +151,12 @@ class Binding:
         """Inputs that exist, to suggest."""
         roots = [Root("argument", self.arguments, name) for name in self.arguments]
         for root in roots + [root for found in self.roots.values() for root in found]:
-            value = _peek(root)
+            value = root.get()
             parts = value if isinstance(value, Mapping) else slots_of(value)
-            parts = value._asdict() if hasattr(value, "_asdict") and not callable(value) else parts
-            yield from [root.key] * _is_number(value)
+            parts = value._asdict() if hasattr(type(value), "_asdict") else parts
+            yield from [root.key] * is_number(value)
             if not inspect.ismodule(value) or id(value) not in self.copy.shared:
-                yield from (f"{root.key}.{key}" for key, x in parts.items() if _is_number(x))
+                yield from (f"{root.key}.{key}" for key, x in parts.items() if is_number(x))
             yield from [f"{root.key}[0]"] * isinstance(value, (list, tuple, np.ndarray))
         y0 = self.problem.y0
         yield from [f"{name}_init" for name in y0] if isinstance(y0, Mapping) else ["y_init[0]"]
@@ -207,12 +175,21 @@ class Binding:
             return True
         return uses_local(function.__code__, int(not self.problem.tfirst))
 
+    def columns_to_reach(self) -> dict[str, tuple[int, ...]]:
+        """The columns of each input that the functions themselves should read."""
+        columns = self.inputs.join(range(self.inputs.n_columns), lambda kind, *own: own)
+        named = zip(self.inputs.names, columns, self.places, strict=True)
+        return {name: own for name, own, place in named if place.root}
+
+    def span_inputs(self) -> list[int]:
+        return [i for i, place in enumerate(self.places) if place.span_end is not None]
+
     def usual_inputs(self) -> np.ndarray:
         """The problem's own value of each input, as one column."""
 
         def usual(place: Place) -> Any:
             if place.root:
-                value = functools.reduce(_part, place.path, place.root.get())
+                value = functools.reduce(part, place.path, place.root.get())
                 return 1.0 if value is MISSING or value is None else value
             if place.state is not None:
                 return self.problem.initial[place.state]
@@ -230,6 +207,11 @@ class Binding:
             key = (id(root.holder), root.key, place.path) if root else place
             if seen.setdefault(key, name) != name or names.count(name) > 1:
                 raise ValueError(f"the inputs {seen[key]!r} and {name!r} vary the same thing")
+            if root and root.kind == "global" and (reader := hidden_reader(self.copy, root)):
+                raise ValueError(
+                    f"the input {name!r} would not reach {reader}, which reads it from inside an "
+                    "object of a library. Pass it to that function as an argument"
+                )
             self.places.append(place)
         swept = [p.root.key for p in self.places if p.root and p.root.kind == "argument"]
         for name, value in self.arguments.items():
@@ -244,44 +226,7 @@ class Binding:
         """``set_item(array, index, value)`` stores what an array of floats cannot hold."""
         for place, value in zip(self.places, values, strict=True):
             if place.root:
-                root = place.root
-                old = root.get()
-                new = self._replaced(old, place.path, value, set_item)
-                if root.kind == "bound" and new is not old:
-                    raise ValueError(f"{root.key!r} cannot be changed, so it cannot be swept")
-                root.set(new)
-
-    def _replaced(self, obj: Any, path: tuple[Any, ...], value: Any, set_item: Any) -> Any:
-        """``obj`` with a part set: in place where it can be, so that other references see it."""
-        if not path:
-            # An element of an array is a NumPy number, and so is its replacement.
-            return (
-                np.float64(value) if isinstance(obj, np.generic) and type(value) is float else value
-            )
-        key = path[0]
-        if isinstance(obj, np.ndarray):
-            index = tuple(i for part in path for i in (part if isinstance(part, tuple) else [part]))
-            if set_item is None and np.ndim(value):  # the members lie along a new last axis
-                core = obj if obj.ndim == len(index) else obj[..., 0]
-                obj = np.repeat(core[..., None].astype(float), len(value), -1)
-            elif obj.dtype.kind not in "fc" or not obj.flags.writeable:
-                obj = obj.astype(np.result_type(obj, float))
-            (set_item or operator.setitem)(obj, index, value)
-            return obj
-        new = self._replaced(_part(obj, key), path[1:], value, set_item)
-        if isinstance(obj, tuple):
-            items = list(obj)
-            items[obj._fields.index(key) if isinstance(key, str) else key] = new  # type: ignore[attr-defined]
-            return tuple.__new__(type(obj), items)
-        if hasattr(obj, "iloc"):  # a pandas Series
-            obj = obj.astype(object)
-        elif id(obj) in self.copy.shared:
-            obj = dict(obj) if isinstance(obj, Mapping) else copy.copy(obj)
-        if _by_item(obj, key):
-            obj[key] = new
-        else:
-            (type if isinstance(obj, type) else object).__setattr__(obj, key, new)  # type: ignore[attr-defined]
-        return obj
+                self.setter.set(place, value, set_item)
 
 
 def _extra_parameters(function: Any) -> list[_Parameter]:
@@ -302,56 +247,5 @@ def _bound_arguments(function: Any) -> Iterator[tuple[str, Any]]:
         yield from zip(signature_of(function.func).parameters, function.args, strict=False)
     elif inspect.ismethod(function):
         yield next(iter(signature_of(function.__func__).parameters), "self"), function.__self__
-    elif hasattr(type(function).__call__, "__code__"):
+    elif hasattr(type(function).__call__, "__code__") and not hasattr(function, "__wrapped__"):
         yield from _bound_arguments(function.__call__)
-
-
-@functools.lru_cache(maxsize=1024)
-def _parse(text: str) -> tuple[str, tuple[Any, ...]]:
-    """``"p.k[2]"`` as ``("p", ("k", 2))``. The text is parsed, never run."""
-    path: list[Any] = []
-    try:
-        node = ast.parse(text, mode="eval").body
-        while isinstance(node, (ast.Attribute, ast.Subscript)):
-            path.append(
-                node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice)
-            )
-            node = node.value
-        hash(tuple(path))
-    except (SyntaxError, ValueError, TypeError, RecursionError):
-        return text, ()
-    return (node.id, tuple(reversed(path))) if isinstance(node, ast.Name) else (text, ())
-
-
-def _by_item(obj: Any, key: Any) -> bool:
-    return isinstance(obj, Mapping) or hasattr(obj, "iloc") or not isinstance(key, str)
-
-
-def _part(obj: Any, key: Any) -> Any:
-    return obj[key] if _by_item(obj, key) else getattr(obj, key)
-
-
-def _peek(root: Root) -> Any:
-    try:
-        return root.get()
-    except ValueError:  # an empty cell
-        return None
-
-
-def _is_number(value: Any) -> bool:
-    scalar = isinstance(value, np.ndarray) and value.ndim == 0
-    return value is MISSING or scalar or isinstance(value, (numbers.Number, np.bool_))
-
-
-def _holds_number(root: Root, path: tuple[Any, ...], text: str) -> bool:
-    value = _peek(root)
-    try:
-        for key in path:
-            if isinstance(getattr(type(value), str(key), None), property):
-                raise ValueError(f"{text!r} is a property. Sweep what it is computed from")
-            value = _part(value, key)
-    except (AttributeError, LookupError, TypeError):
-        return False
-    if root.kind == "argument" and isinstance(value, (list, tuple, np.ndarray)) and np.ndim(value):
-        raise ValueError(f"{text!r} holds several numbers. Sweep one at a time, as in '{text}[0]'")
-    return _is_number(value) or (root.kind == "argument" and value is None)

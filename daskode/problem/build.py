@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..errors import ModelError, SolveWarning
-from ..ir import F64, External, Function, Value
+from ..ir import F64, External, Function
 from ..trace.machine import Machine
 from ..trace.symbols import Untraceable
 from . import tracing
@@ -21,10 +21,11 @@ from .calls import call_arrays, call_member, flat
 from .checks import suggestion
 from .inputs import Inputs
 from .mass import Mass
-from .model import Model, Switches, Variable
+from .model import Model, Variable
 from .ode import ODEProblem
+from .outline import outline
 from .probes import Probes
-from .switches import branches_on_time, hold_switches
+from .switches import hold_switches, inputs_reached
 from .tracing import Tracer, flatten, holds_complex
 from .untraced import Source, Untraced
 
@@ -125,6 +126,7 @@ class Builder:
             variables=tuple(variable for variable, _ in saved),
             span_inputs=(ends[0], ends[1]),
             complex=self.slope.complex,
+            reads_time=self.binding.reads_time(),
             mass=None if mass is None else Mass(mass, self.slope.complex),
             **parts,
         )
@@ -154,12 +156,14 @@ class Builder:
                 "For a larger one, use form='array'"
             )
         tables = machine.library.tables.data()
+        tracing.raise_bugs(tracer, self.probes, tables)
+        rhs, switches, unseen = hold_switches(graphs[0], self.inputs.n_columns)
+        pulses = tracing.between_switches(self.probes, switches, tables) if switches else None
         for which, (variable, function) in enumerate(zip(variables, functions, strict=True)):
-            tracing.check(self.probes, which, variable, function, tables)
-        used = {attr for function in functions for op, *_, attr in function.code if op == "param"}
-        columns = self.inputs.join([(2, i) for i in range(self.inputs.n_columns)], lambda _, *c: c)
-        for name, place, own in zip(self.inputs.names, self.binding.places, columns, strict=True):
-            if place.root and used.isdisjoint(own):
+            tracing.check(self.probes, which, variable, function, tables, pulses)
+        reached = inputs_reached([value for graph in graphs for value in graph])
+        for name, columns in self.binding.columns_to_reach().items():
+            if reached.isdisjoint(columns):
                 raise ValueError(
                     f"the input {name!r} never reaches the model's result, so it would change "
                     "nothing. If a value is computed from it beforehand, sweep that value or "
@@ -167,7 +171,6 @@ class Builder:
                 )
         y, saved = ir.params(tracer.sizes)[1], self._saved(variables)
         outputs = [x for _, s in saved for x in (y[s] if isinstance(s, slice) else graphs[s])]
-        rhs, switches, unseen = self._hold(graphs[0])
         return self._model(
             saved,
             rhs=Function.of((*tracer.sizes, switches.settle.n_results if switches else 0), rhs),
@@ -176,12 +179,6 @@ class Builder:
             tables=tables,
             unseen_switch=unseen,
         )
-
-    def _hold(self, rhs: list[Value]) -> tuple[list[Value], Switches | None, str | None]:
-        try:
-            return *hold_switches(rhs, self.inputs.n_columns), None
-        except NotImplementedError as error:
-            return rhs, None, f"  in a condition on {error}(t)"
 
     def _bug_or_limit(self, error: Exception) -> Exception:
         """What to raise for an exception from a branch that the first real call did not take."""
@@ -230,8 +227,8 @@ class Builder:
         variables = self._variables(results)
         saved = self._saved(variables)
         source = Untraced(copy.copy(self.problem), self.inputs, form, self.slope, tuple(saved))
-        switches, tables, unseen = self._switches_of(form, fallback)
-        source.check(self.probes, variables)
+        seen = outline(self.binding, self.snapshot, form, may_trace=not fallback)
+        source.check(self.probes, variables, seen.reached)
         sizes = 1, self.slope.size, self.inputs.n_columns
         outputs: Function | External = External(sizes, sum(v.size for v, _ in saved), slot=1)
         if all(isinstance(rows, slice) for _, rows in saved):
@@ -241,31 +238,9 @@ class Builder:
             saved,
             rhs=External((*sizes, 0), self.slope.size, slot=0),
             outputs=outputs,
-            switches=switches,
-            tables=tables,
+            switches=seen.switches,
+            tables=seen.tables,
             form=form,
             externals=source,
-            unseen_switch=unseen,
+            unseen_switch=seen.unseen_switch,
         )
-
-    def _switches_of(self, form: str, fallback: bool) -> tuple[Switches | None, Any, str | None]:
-        """Trace as far as can be, to learn where a model that is called branches on time."""
-        nothing = np.empty(0)
-        if not self.binding.reads_time():
-            return None, nothing, None
-        for rough in (False, True)[fallback:]:
-            tracer = Tracer(self.problem, self.snapshot, self.inputs, machine := Machine(rough))
-            try:
-                rhs = flatten(tracer.trace(0, form == "array"), self.slope)
-            except Exception as error:
-                if isinstance(error, ModelError) and not isinstance(error, Untraceable):
-                    raise
-                continue
-            if not rough:
-                _, switches, unseen = self._hold(rhs)
-                return switches, machine.library.tables.data(), unseen
-            in_loops = [c for c, (_, lines) in machine.origins.items() if lines & machine.cut_loops]
-            switch = branches_on_time(rhs, in_loops)
-            places = [machine.origins[c][0] for c in machine.origins if switch in ir.ordered([c])]
-            return None, nothing, None if switch is None else "".join(places[:1])
-        return None, nothing, "" if fallback else None

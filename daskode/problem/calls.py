@@ -61,9 +61,11 @@ def call_arrays(binding: Binding, which: int, points: Points, xp: Any = np) -> A
     t, y, p = points
 
     def column(kind: str, first: Any, second: Any = None) -> Any:
-        if kind == "c":
-            return first + 1j * second
-        return first.astype(first.dtype if kind == "f" else PYTHON_TYPES[kind])
+        values = first + 1j * second if kind == "c" else first
+        values = values.astype(values.dtype if kind in "fc" else PYTHON_TYPES[kind])
+        if xp is np:  # `k += 1` on a number leaves its other names alone, but not on an array
+            values.flags.writeable = False
+        return values
 
     def stacked(result: Any) -> Any:
         if isinstance(result, (list, tuple)):

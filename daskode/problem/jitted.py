@@ -88,7 +88,8 @@ def _for_numba(value: Any) -> Any:
         return np.array(value)
     if isinstance(value, (list, tuple)) and not hasattr(value, "_fields"):
         return tuple(map(_for_numba, value))
-    if callable(value) or isinstance(value, (np.ndarray, np.generic, type(np), _Live)):
+    native = np.ndarray, np.generic, np.ufunc, type, type(np), _Live
+    if isinstance(value, native) or inspect.isroutine(value) or hasattr(value, "__wrapped__"):
         return value
     parts = (
         value
@@ -116,7 +117,9 @@ def compile_model(source: Untraced) -> Jitted:
         with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
             return Jitted(source)
     except Exception as error:  # Numba's own errors have no common base
-        raise Untraceable(f"Numba cannot compile the model:\n{error}") from error
+        raise Untraceable(
+            f"Numba cannot compile the model:\n{str(error) or repr(error)}"
+        ) from error
 
 
 class Jitted:
@@ -178,8 +181,8 @@ class Jitted:
             return root.set(tuple(items))
         self.lock = self.lock or threading.Lock()
         if not isinstance(live := root.get(), _Live):
-            live = self.lives.get(id(root.get())) if path else None
-            live = self.lives[id(root.get())] = live or _Live(root.get())
+            live = _Live(root.get())
+            live = self.lives.setdefault(id(root.get()), live) if path else live
             root.set(live)
         # A record's field must be named by a literal, and repr keeps any text from being code.
         steps = "".join(f"[{part!r}]" for part in path)
@@ -198,7 +201,7 @@ class Jitted:
         bound = inspect.signature(function.py_func).bind(*args, **kwargs)
         bound.apply_defaults()
         values = [*bound.args, *bound.kwargs.values()]
-        names = [self._name(self.lives.get(id(x)) or _for_numba(x)) for x in values]
+        names = [self._name(self.lives.get(id(x), _for_numba(x))) for x in values]
         return f"{self._name(function)}({', '.join(names)})"
 
     def _member(self, sources: tuple[Source, ...]) -> Any:

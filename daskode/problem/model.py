@@ -73,7 +73,8 @@ class Model:
     externals
         The code behind ``rhs`` and ``outputs`` where they are not traced.
     unseen_switch
-        Where the model branches on time in a way that the solver cannot locate.
+        Where the model branches on time in a way that the solver cannot locate, or where it
+        could not be followed any further. Empty if there is no line to show.
     """
 
     inputs: Inputs
@@ -86,6 +87,7 @@ class Model:
     switches: Switches | None
     tables: np.ndarray
     mass: Mass | None
+    reads_time: bool
     form: str = "kernel"
     externals: Any = None
     unseen_switch: str | None = None
@@ -106,5 +108,5 @@ class Model:
         parts: list[Any] = [function and function.digest for function in functions]
         parts.append(self.mass and hashlib.sha256(self.mass.matrix.tobytes()).hexdigest())
         return hashlib.sha256(
-            repr((parts, self.span_inputs, self.complex, self.form)).encode()
+            repr((parts, self.span_inputs, self.complex, self.form, self.reads_time)).encode()
         ).hexdigest()

@@ -7,7 +7,7 @@ import operator
 import secrets
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,7 +90,7 @@ def sample(
     if not isinstance(distributions, Mapping) or not distributions:
         raise TypeError("distributions must map at least one input name to a distribution")
     quantiles = {name: _quantile(name, value) for name, value in distributions.items()}
-    seed = secrets.randbits(63) if seed is None else operator.index(seed)
+    seed = secrets.randbits(31) if seed is None else operator.index(seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The balance properties")
         points = engines[method.lower()](len(quantiles), np.random.default_rng(seed))
@@ -132,18 +132,21 @@ class Sweep:
 
     @classmethod
     def read(
-        cls, sweep: Any, is_input: Callable[[Any], object], refuse: Callable[[Any], None]
+        cls, sweep: Any, is_input: Callable[[Any], object], refuse: Callable[[Any], object]
     ) -> Sweep:
         """``refuse`` raises for a name that is neither an input nor a label."""
         dataset, labels = _as_dataset(sweep)
+        dims, shape = tuple(dataset.sizes), tuple(dataset.sizes.values())
         variables = dict(dataset.variables)
+        # These are copied, as the result must not change when the user's arrays do.
+        if own := [name for name in variables if name not in dataset.xindexes]:
+            dataset = dataset.assign_coords({name: variables[name].copy() for name in own})
         names = [name for name in variables if is_input(name)]
         spanned = {dim for name in names for dim in variables[name].dims}
         for name, variable in variables.items():
             index = name in dataset.xindexes and set(variable.dims) <= spanned
             if name not in names and name not in labels and not index and _is_numeric(variable):
                 refuse(name)
-        dims, shape = tuple(dataset.sizes), tuple(dataset.sizes.values())
         arrays = []
         for name in names:
             variable = variables[name]
@@ -153,13 +156,24 @@ class Sweep:
         kinds = "".join(array.dtype.kind for array in arrays)
         return cls(dataset, dims, shape, Inputs(tuple(map(str, names)), kinds), arrays)
 
+    def with_data(self, dataset: xr.Dataset) -> Sweep:
+        """The same sweep, whose lazy variables are taken from elsewhere."""
+        lazy = {
+            name: dataset[name].variable for name, v in self.dataset.variables.items() if v.chunks
+        }
+        sweep = Sweep.read(self.dataset.assign_coords(lazy), self.inputs.names.__contains__, id)
+        order = [sweep.dims.index(dim) for dim in self.dims]
+        arrays = dict(zip(sweep.inputs.names, sweep.arrays, strict=True))
+        arrays_in_order = [arrays[name].transpose(order) for name in self.inputs.names]
+        return replace(self, dataset=sweep.dataset, arrays=arrays_in_order)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
     def lazy(self) -> bool:
-        return not all(isinstance(array, np.ndarray) for array in self.arrays)
+        return any(variable.chunks for variable in self.dataset.variables.values())
 
     def blocks(self, region: tuple[slice, ...]) -> list[Any]:
         """The part of each input that a box of members needs."""
@@ -239,7 +253,7 @@ def _as_dataset(sweep: Any) -> tuple[xr.Dataset, list[Any]]:
 def _to_numpy(column: Any) -> np.ndarray:
     if column.dtype.kind in "biuf" and column.hasnans:  # pandas.NA is not a number
         return column.to_numpy(float, na_value=np.nan)
-    return column.to_numpy()
+    return column.to_numpy(copy=True)
 
 
 def _is_numeric(variable: Any) -> bool:

@@ -21,29 +21,45 @@ _TIME, _STATE, _INPUTS, _MODES = range(4)  # the arguments of a right side
 _T = ir.param(_TIME, 0)
 
 
-def hold_switches(rhs: Sequence[Value], n_inputs: int) -> tuple[list[Value], Switches | None]:
-    """The right side in terms of modes, and how to settle those.
-
-    Raises NotImplementedError if a branch on time goes through a function that has no bounds.
-    """
+def hold_switches(
+    rhs: Sequence[Value], n_inputs: int
+) -> tuple[list[Value], Switches | None, str | None]:
+    """The right side in terms of modes, and how to settle those, or else what prevents that."""
     if _T not in ir.ordered(rhs):
-        return list(rhs), None
+        return list(rhs), None, None
     finder = _Finder()
     held = ir.rewrite(rhs, finder.rule)
-    if not finder.switches:
-        return list(rhs), None
-    return [held[value] for value in rhs], _locate(list(finder.switches), n_inputs)
+    try:
+        switches = _locate(list(finder.switches), n_inputs) if finder.switches else None
+    except NotImplementedError as error:  # there are no bounds for this function
+        return list(rhs), None, f"  in a condition on {error}(t)"
+    return [held[value] for value in rhs], switches, None
+
+
+def inputs_reached(results: Sequence[Value]) -> frozenset[int]:
+    """The input columns that some results depend on, other than through a factor of zero."""
+    live = set(results)
+    for value in reversed(values := ir.ordered(results)):
+        if value in live and not (value.op == "mul" and any(a.is_const(0) for a in value.args)):
+            live.update(value.args)
+    params = [value.attr for value in values if value.op == "param" and value in live]
+    return frozenset(index for group, index in params if group == _INPUTS)
 
 
 def branches_on_time(rhs: Sequence[Value], ignored: Sequence[Value]) -> Value | None:
     """A comparison or a look-up that depends on time but not on the state, if there is one.
 
-    ``ignored`` are conditions that do not count. Nor do the roundings and kinks inside them.
+    ``ignored`` are the conditions of loops. Unless linear in time they test for convergence, and
+    count no more than the roundings and kinks inside them.
     """
     finder, conditions, inside = _Finder(), set(ignored), set(ir.ordered(ignored))
     for value in ir.ordered(rhs):
         groups = finder.reads(value)
-        if _TIME in groups and _STATE not in groups and value not in conditions:
+        if _TIME in groups and _STATE not in groups:
+            if value in conditions and (
+                value.op not in ("lt", "le") or not finder.is_linear(value)
+            ):
+                continue
             kink = value.op in ROUNDINGS | {"abs", "min", "max"} and value not in inside
             mends = any(arg.op == "fma" for arg in value.args)
             if kink or (value.op in ("lt", "le", "load") and not mends):
@@ -62,6 +78,9 @@ class _Finder:
             own = frozenset([v.attr[0]] if v.op == "param" else [])
             self.groups[v] = own.union(*[self.groups[arg] for arg in v.args])
         return self.groups[value]
+
+    def is_linear(self, comparison: Value) -> bool:
+        return _TIME not in self.reads(_slope(comparison.args[0] - comparison.args[1]))
 
     def mode(self, kind: str, operand: Value) -> Value:
         mode = self.switches.setdefault((kind, operand), ir.param(_MODES, len(self.switches)))
@@ -103,6 +122,10 @@ class _Finder:
             return None
 
         return ir.rewrite([value], rule)[value]
+
+
+def _slope(value: Value) -> Value:
+    return gradients([value], {_T: {0: ir.const(1, F64)}})[0].get(0, ir.const(0, F64))
 
 
 def _substitute(values: Sequence[Value], changes: dict[Value, Value]) -> list[Value]:
@@ -148,7 +171,7 @@ def _locate(switches: list[tuple[str, Value]], n_inputs: int) -> Switches:
     searched: list[tuple[str, Value, Value]] = []
     for i, (kind, operand) in enumerate(switches):
         g = finder.generic(operand)
-        slope = gradients([g], {_T: {0: ir.const(1, F64)}})[0].get(0, ir.const(0, F64))
+        slope = _slope(g)
         if _TIME in finder.reads(slope):
             searched.append((kind, g, ir.param(_MODES, i)))
             mode, flip = _at_once(kind, g), ir.const(math.inf, F64)

@@ -14,16 +14,17 @@ from ..ir import F64, Function, Value, interpreter
 from ..trace.arrays import Masked, has_symbols
 from ..trace.functions import where
 from ..trace.heap import Join, objects
-from ..trace.machine import Machine
+from ..trace.machine import Machine, NoResult
 from ..trace.snapshot import Snapshot
 from ..trace.symbols import NUMBERS, Complex, Symbol, Untraceable, is_complex, real
 from .binding import Binding
-from .calls import flat, on_members, real_rows
+from .calls import Points, flat, on_members, real_rows
 from .inputs import Inputs
-from .model import Variable
+from .model import Switches, Variable
 from .ode import ODEProblem
 from .probes import Probes, check_repeatable, describe_mismatch
 
+_LONG_HISTORY = 10_000
 MAX_STATES = 2000
 MAX_OPERATIONS = 200_000
 
@@ -52,7 +53,9 @@ class Tracer:
 
     def array_arguments(self, t: Value, y: Sequence[Value]) -> tuple[Any, Any]:
         """For a model of whole arrays: one member, whose state is plain, so FFTs and such work."""
-        return objects([Symbol(t)]), self.problem.initial[:, None].copy()
+        return objects([Symbol(t)]), self.problem.initial[:, None] + 0.1 * np.abs(
+            self.problem.initial
+        ).max() + 1e-3
 
     def trace(self, which: int, array_form: bool = False) -> np.ndarray:
         """One function's result, as an array of numbers and symbols."""
@@ -60,7 +63,9 @@ class Tracer:
         arguments = self.array_arguments if array_form else self.arguments
         (t,), y, p = ir.params(self.sizes)
         with machine.tracing():
-            self.binding.set_inputs(self.inputs.join(p, input_symbol), machine.library.set_item)
+            values = self.inputs.join(p, input_symbol)
+            values = [objects([value]) for value in values] if array_form else values
+            self.binding.set_inputs(values, machine.library.set_item)
             before = heap.save()
             result = self._call(which, *arguments(t, y))
             after_one = heap.save()
@@ -70,7 +75,10 @@ class Tracer:
                 self._call(which, *arguments(other_t, other_y))
                 join = Join(heap, Symbol(unknown > 0), (after_one, heap.save()))
                 heap.restore(join.state(matters=lambda obj: False))
-                if _identity(self._call(which, *arguments(t, y))) != _identity(result):
+                for history in heap.growing(after_one, machine.lasting):
+                    heap.touch(history)
+                    history += history[-1:] * _LONG_HISTORY
+                if flatten_any(self._call(which, *arguments(t, y))) != flatten_any(result):
                     raise ModelError(
                         "the model has hidden state: its result depends on what an earlier call "
                         "wrote to an object or a global. A solver calls it at trial points, in "
@@ -87,8 +95,7 @@ class Tracer:
     def _as_array(self, result: Any) -> Any:
         result = self.machine.library.gather(result)
         if result is None:
-            self.machine.deliberate.append(error := TypeError("the function returns None"))
-            raise error
+            raise NoResult("a branch of the function returns None")
         if isinstance(result, Masked):
             len(result)
         if isinstance(result, (list, tuple)) and len({np.shape(x) for x in result}) > 1:
@@ -100,7 +107,7 @@ class Tracer:
         return array
 
 
-def _identity(array: np.ndarray) -> list[Value]:
+def flatten_any(array: np.ndarray) -> list[Value]:
     return [real(part) for x in array.flat for part in (x.real, x.imag)]
 
 
@@ -114,19 +121,56 @@ def holds_complex(result: Any) -> bool:
     return any(map(is_complex, array.flat)) if has_symbols(array) else array.dtype.kind == "c"
 
 
+def evaluate(function: Function, points: Points, tables: np.ndarray) -> np.ndarray:
+    t, y, p = points
+    rows = interpreter.call(
+        function, [[t], real_rows(y, y.dtype.kind == "c"), p], {"tables": tables}
+    )
+    found = np.empty((len(rows), len(t)))
+    for i, row in enumerate(rows):
+        found[i] = row
+    return found
+
+
+def between_switches(probes: Probes, switches: Switches, tables: np.ndarray) -> Points:
+    """Points inside the pulses, which points at random times would miss."""
+    t, y, p = probes.scattered(8)
+    start, end = probes.spans[:, np.arange(len(t)) % probes.spans.shape[1]]
+    direction, flips = np.where(end < start, -1.0, 1.0), [np.r_[start[:1], t[1:]]]
+    for _ in range(4):
+        *_, flip = interpreter.call(
+            switches.settle, [[flips[-1], direction], p], {"tables": tables}
+        )
+        flips.append(direction * np.minimum(flip, direction * end))
+    left, right = np.concatenate(flips[:-1]), np.concatenate(flips[1:])
+    wide = np.abs(right - left) > 1e-12 * np.abs(right)
+    return (0.6 * left + 0.4 * right)[wide], np.tile(y, 4)[:, wide], np.tile(p, 4)[:, wide]
+
+
 def check(
-    probes: Probes, which: int, variable: Variable, function: Function, tables: np.ndarray
+    probes: Probes,
+    which: int,
+    variable: Variable,
+    function: Function,
+    tables: np.ndarray,
+    extra: Points | None,
 ) -> None:
-    """Compare a trace with its function on real numbers."""
+    """Compare a trace with its function on real numbers, at ``extra`` points too."""
     branches = any(op in ("select", "min", "max") for op, *_ in function.code)
-    t, y, p = points = probes.scattered(24 if branches else 4, wild=True)
-    args = [[t], real_rows(y, y.dtype.kind == "c"), p]
-    found = np.empty((variable.size, len(t)))
-    for row, values in zip(
-        found, interpreter.call(function, args, {"tables": tables}), strict=True
-    ):
-        row[:] = values
+    points = probes.scattered(24 if branches else 4, wild=True)
+    if extra:
+        points = [np.concatenate(pair, -1) for pair in zip(points, extra, strict=True)]
     expected = on_members(probes.binding, which, variable, points)
-    if mismatch := describe_mismatch(points, expected, found):
+    if mismatch := describe_mismatch(points, expected, evaluate(function, points, tables)):
         check_repeatable(expected, on_members(probes.binding, which, variable, points))
         raise Untraceable(f"its translation is wrong: {mismatch}")
+
+
+def raise_bugs(tracer: Tracer, probes: Probes, tables: np.ndarray) -> None:
+    """A bad index or a missing return would act as NaN. On a branch in ordinary use it is a bug."""
+    for condition, error in tracer.machine.accidents:
+        if evaluate(
+            Function.of(tracer.sizes, [condition.cast(F64)]), probes.scattered(24), tables
+        ).any():
+            error.add_note(f"in a branch of the model:\n{getattr(error, 'location', '')}".strip())
+            raise TypeError(*error.args) if isinstance(error, NoResult) else error

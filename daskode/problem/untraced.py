@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import pickle
+import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,7 +42,10 @@ class Untraced:
     @cached_property
     def digest(self) -> str:
         content = self.problem.snapshot(), self.problem.tfirst, self.inputs.names, self.inputs.kinds
-        return hashlib.sha256(pickle.dumps(content) + repr(self.saved).encode()).hexdigest()
+        try:
+            return hashlib.sha256(pickle.dumps(content) + repr(self.saved).encode()).hexdigest()
+        except (pickle.PicklingError, TypeError):  # then it is like no other
+            return uuid.uuid4().hex
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -110,7 +114,7 @@ class Untraced:
                 )
                 row += variable.size
 
-    def check(self, probes: Probes, variables: Sequence[Variable]) -> None:
+    def check(self, probes: Probes, variables: Sequence[Variable], reached: frozenset[int]) -> None:
         """Refuse a model that is no function of each member alone, or that Numba changes."""
         points = probes.scattered(7 + (self.slope.shape == (7,)))  # never square
 
@@ -120,6 +124,11 @@ class Untraced:
 
         expected = evaluate(points)
         check_repeatable(expected, evaluate(points))
+        if self.form == "python":  # what one member leaves behind must not reach another
+            last = [x[..., -1:] for x in points]
+            check_repeatable(
+                expected[: self.slope.size, -1:], on_members(self.bind(), 0, self.slope, last)
+            )
         if self.form == "array":
             alone = np.hstack(
                 [evaluate([x[..., [j]] for x in points]) for j in range(len(points[0]))]
@@ -135,10 +144,8 @@ class Untraced:
             )
             if mismatch := describe_mismatch(points, expected[: self.slope.size], found):
                 raise Untraceable(f"Numba changes the model: {mismatch}")
-        for name, place, column in zip(
-            self.inputs.names, probes.binding.places, self.inputs.starts, strict=False
-        ):
-            if place.root and not self._matters(column, points, expected, evaluate):
+        for name, (column, *_) in probes.binding.columns_to_reach().items():
+            if column not in reached and not self._matters(column, points, expected, evaluate):
                 warnings.warn(
                     f"the input {name!r} changed nothing at the points where the model was tried. "
                     "Check that it reaches the model's result",

@@ -67,16 +67,13 @@ class Labels:
         import xarray as xr
 
         source = self.sweep.dataset
-        coords = (
-            source.set_coords(list(source.data_vars)).coords if source.data_vars else source.coords
-        )
         variables = {
             name: xr.Variable(self.sweep.dims + f.dims, arrays[name], f.attrs, fastpath=True)
             for name, f in self.fields.items()
             if name in arrays
         }
         seed = {key: value for key, value in source.attrs.items() if key == "sweep_seed"}
-        dataset = xr.Dataset(variables, coords, self.attrs | {"devices": devices} | seed)
+        dataset = xr.Dataset(variables, source.coords, self.attrs | {"devices": devices} | seed)
         return dataset.assign_coords(self.coords) if self.coords else dataset
 
 

@@ -25,11 +25,15 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from ..problem.sweeps import Sweep
 from ..status import Status
+from .encoding import storable_coords
 from .labels import Labels, Summary
 
 FORMAT = 1
-RECORD = "daskode_run"  # the attribute of a finished store that holds the record, as JSON
+# The group whose attributes are a finished run's record. Unlike the root's, they are not copied
+# along when a result is edited and saved elsewhere.
+RECORD = "daskode_run"
 _GUARD = "daskode_incomplete_resume_the_run"
 _ROOT, _OWN = "zarr.json", "_daskode"
 
@@ -66,12 +70,15 @@ class Store:
         if not isinstance(location, (str, os.PathLike)) or not os.fspath(location):
             raise TypeError(f"store must be a path or a URL, not {location!r}")
         self.location, self.options = os.fspath(location), dict(storage_options or {})
+        self.location = self.location.removeprefix("file://")
         self.local = "://" not in self.location
         if self.local:  # workers may have another working directory
             self.location = str(Path(self.location).expanduser().absolute())
         if self.local and self.options:
             raise ValueError("storage_options apply to a URL, but store is a local path")
         self.record: dict[str, Any] = {}
+        self.occupied = False
+        self.arrays: dict[str, Any] = {}  # to open one takes as long as to write a small chunk
 
     def _raw(self, read_only: bool = False) -> Any:
         if self.local:
@@ -96,11 +103,13 @@ class Store:
         """The record of the run that the store holds. A finished one has a "summary"."""
         try:
             root = sync(self._read(self._raw(), _ROOT)) or {}
-            return root.get(_GUARD) or json.loads(root["attributes"][RECORD])
+            return (
+                root.get(_GUARD) or sync(self._read(self._raw(), f"{RECORD}/{_ROOT}"))["attributes"]
+            )
         except (KeyError, ValueError, TypeError, AttributeError):
             return None
 
-    def attach(self, identity: dict[str, str], overwrite: bool) -> bool:
+    def attach(self, identity: dict[str, str], sweep: Sweep, overwrite: bool) -> bool:
         """Take up the run that the store holds, if it holds this one. Changes nothing."""
         if self.local and os.path.isfile(self.location):
             raise ValueError(f"the store {self.location} is a file. Choose another path")
@@ -115,19 +124,25 @@ class Store:
                     "Choose another path, or remove it"
                 )
             return False
+        self.occupied = True
         if overwrite or record.get("clearing"):
             return False
         if record["format"] > FORMAT:
             raise ValueError(f"{self.location} has format {record['format']}; upgrade daskode")
-        stored = record["identity"]
-        if differences := [
-            key for key in identity | stored if identity.get(key) != stored.get(key)
-        ]:
+        self.record, stored = record, record["identity"]
+        differences = [key for key in identity | stored if identity.get(key) != stored.get(key)]
+        if not differences and sweep.lazy:  # a Dask name does not follow what is read from disk
+            theirs = sweep.with_data(self.open()).arrays
+            pairs = zip(sweep.arrays, theirs, strict=True)
+            if not all(((a == b) | ((a != a) & (b != b))).all() for a, b in pairs):
+                differences = ["the sweep"]
+        if differences:
+            seed = record["sweep_seed"] if "the sweep" in differences else None
+            hint = "" if seed is None else f" Its sweep was drawn with seed={seed}."
             raise ValueError(
-                f"{self.location} holds another run: it differs in {', '.join(differences)}. "
+                f"{self.location} holds another run: it differs in {', '.join(differences)}.{hint} "
                 "Choose another path, or pass overwrite=True to replace it"
             )
-        self.record = record
         return True
 
     @property
@@ -140,22 +155,14 @@ class Store:
 
     def create(self, identity: dict[str, str], chunk: tuple[int, ...], labels: Labels) -> None:
         """Replace whatever the store holds by the empty arrays of a new run."""
+        sweep, coords = labels.sweep, storable_coords(labels, chunk)
         self.record = {"format": FORMAT, "run": uuid.uuid4().hex, "identity": identity}
-        self.record["chunk"] = list(chunk)
+        self.record |= {"chunk": list(chunk), "sweep_seed": coords.attrs.get("sweep_seed")}
         self._guard(self.record | {"clearing": True})
         for name in self._names(""):
             if name != _ROOT and not name.endswith(".partial"):
                 sync(self._raw().delete(name) if self.local else self._raw().delete_dir(name))
-        view, sweep = _Unfinished(self._raw()), labels.sweep
-        coords = labels.dataset({}, "").drop_encoding()
-        for key, variable in coords.variables.items():
-            if variable.dtype.kind in "UST":  # Zarr has no standard for text of fixed width
-                coords = coords.assign_coords({key: variable.astype(object)})
-            elif variable.chunks:
-                sizes = {
-                    dim: n for dim, n in zip(sweep.dims, chunk, strict=True) if dim in variable.dims
-                }
-                coords = coords.assign_coords({key: variable.chunk(sizes)})
+        view = _Unfinished(self._raw())
         coords.to_zarr(view, mode="a", zarr_format=3, consolidated=False)
         for name, field in labels.fields.items():
             zarr.create_array(
@@ -199,39 +206,33 @@ class Store:
     ) -> None:
         """Write a chunk, and only then its marker."""
         if self._check_unchanged():
-            raw = self._raw()
             for name, values in arrays.items():
-                zarr.open_array(raw, path=name, mode="r+", zarr_format=3)[region] = values
+                if name not in self.arrays:
+                    self.arrays[name] = zarr.open_array(self._raw(), path=name, mode="r+")
+                self.arrays[name][region] = values
             self._write(self._marker(number), dataclasses.asdict(summary))
 
     def finish(self, summary: Summary) -> None:
+        keys = "format", "run", "identity", "chunk", "sweep_seed"
+        self.record = {key: self.record[key] for key in keys}
+        self.record["summary"] = dataclasses.asdict(summary)
         if self._check_unchanged():
-            record = {key: self.record[key] for key in ("format", "run", "identity", "chunk")}
-            record["summary"] = dataclasses.asdict(summary)
             view = _Unfinished(self._raw())
-            attrs = {"devices": ", ".join(summary.devices), RECORD: json.dumps(record)}
-            zarr.open_group(view, mode="r+", zarr_format=3).update_attributes(attrs)
+            group = zarr.open_group(view, mode="r+", zarr_format=3)
+            group.update_attributes({"devices": ", ".join(summary.devices)})
+            group.create_group(RECORD, attributes=self.record, overwrite=True)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
                 zarr.consolidate_metadata(view, zarr_format=3)
             self._write(_ROOT, sync(self._read(view, _ROOT)))
-        self.tidy()
-
-    def tidy(self) -> None:
         if _OWN in self._names(""):
             sync(self._raw().delete_dir(_OWN))
 
     def open(self) -> xr.Dataset:
-        return xr.open_zarr(self._raw(read_only=True), zarr_format=3)
-
-
-def check_names(labels: Labels) -> None:
-    for name in (*labels.fields, *labels.sweep.dataset.variables):
-        text = str(name)
-        if (
-            text != name
-            or not text.strip(".")
-            or text.startswith(("__", _OWN, _ROOT))
-            or {*text} & {*"/\\\0"}
-        ):
-            raise ValueError(f"{name!r} cannot be the name of an array in a Zarr store. Rename it")
+        raw = self._raw(read_only=True)
+        source = raw if self.finished else _Unfinished(raw)
+        dataset = xr.open_zarr(source, zarr_format=3, consolidated=self.finished, chunks=None)
+        # Dask would give the arrays of a later run in this place the same names.
+        return dataset.chunk(
+            dataset["status"].encoding["preferred_chunks"], token=self.record["run"]
+        )

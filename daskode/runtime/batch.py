@@ -67,6 +67,16 @@ class Job:
         return named | {name: arrays[name].reshape(shape) for name in PER_MEMBER}
 
 
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    try:
+        with np.errstate(over="raise", under="raise"):
+            return values.astype(np.float32, copy=False)
+    except FloatingPointError:
+        raise ValueError(
+            "an input is beyond what float32 can hold. Use dtype='float64', or other units"
+        ) from None
+
+
 class Batch:
     """Some members of a job.
 
@@ -96,9 +106,10 @@ class Batch:
         self.layout: list[int] = []
         self.inputs = xp.empty(sum([len(column.values) for column in columns]) or 1, real)
         offset = 0
-        for values, repeat in columns:
+        for i, (values, repeat) in enumerate(columns):
+            narrows = real == "float32" and xp is np and i < len(self.columns)
             self.layout += offset, repeat, len(values)
-            self.inputs[offset : offset + len(values)] = values
+            self.inputs[offset : offset + len(values)] = _narrowed(values) if narrows else values
             offset += len(values)
 
     def ints(self, origin: int = 0, count: float = math.inf) -> np.ndarray:

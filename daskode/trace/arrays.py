@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,17 @@ import numpy as np
 
 from .elementwise import scalar
 from .heap import objects
-from .symbols import Complex, Symbol, Symbolic, Untraceable, is_boolean, is_complex, real, truth
+from .symbols import (
+    Complex,
+    Symbol,
+    Symbolic,
+    Untraceable,
+    choose,
+    is_boolean,
+    is_complex,
+    real,
+    truth,
+)
 
 
 @dataclass
@@ -25,6 +36,22 @@ class Masked:
         raise Untraceable("the length of an array depends on the time, state or inputs")
 
     __iter__ = __array__ = __len__
+
+    def end(self, index: Any) -> Any:
+        """The first or the last element, which is NaN if there is none."""
+        if type(index) is not int or index not in (0, -1) or self.data.ndim != 1:
+            len(self)
+        found: Any = math.nan
+        for chosen, value in list(zip(self.mask, self.data, strict=True))[:: 1 if index else -1]:
+            found = choose(chosen, value, found)
+        return found
+
+    @property
+    def is_positions(self) -> bool:
+        """Whether it is ``np.flatnonzero(mask)``, and so selects what the mask does."""
+        return not has_symbols(plain(self.data)) and np.array_equal(
+            self.data, range(len(self.data))
+        )
 
 
 def has_symbols(x: Any) -> bool:
@@ -112,6 +139,8 @@ def counted(values: Any) -> np.ndarray:
 
 def matmul(a: Any, b: Any) -> Any:
     """``a @ b``, without the products by constant zeros. Either may be a SciPy sparse matrix."""
+    if all(isinstance(x, np.ndarray) and dtype_of(objects(x.flat[:1])).kind == "b" for x in (a, b)):
+        raise Untraceable("the product of two arrays of truth values is not supported")
     if hasattr(b, "tocsr") or (not has_symbols(b) and not hasattr(a, "tocsr")):
         if np.ndim(a) <= 2 and np.ndim(b) <= 2:
             flipped = matmul(b.T if hasattr(b, "T") else np.transpose(b), objects(a).T)

@@ -14,7 +14,17 @@ from ..ir import F64, Value
 from ..ir.operations import LIBRARY
 from ..ir.values import node
 from . import special
-from .symbols import Complex, Symbol, Untraceable, is_boolean, is_complex, is_numpy, real, truth
+from .symbols import (
+    Complex,
+    Symbol,
+    Untraceable,
+    active,
+    is_boolean,
+    is_complex,
+    is_numpy,
+    real,
+    truth,
+)
 
 
 def _op(name: str) -> Callable[..., Value]:
@@ -218,6 +228,11 @@ def scalar(name: str, *args: Any) -> Any:
         logic = "or" if name == "add" and numpy else logic or _BITWISE.get(name)
     if logic:
         return Symbol(ir.apply(logic, *map(truth, args)), numpy)
+    if name == "bitwise_and" and type(args[1]) is int and args[1] & (args[1] + 1) == 0:
+        return args[0] % (args[1] + 1)  # as in `int(t) & 1`
     if name not in _REAL:
         raise Untraceable(f"the function {name} has no equivalent in a kernel")
-    return Symbol(_REAL[name](*map(real, args)), numpy)
+    value = _REAL[name](*map(real, args))
+    if (computed := active.get().computed) is not None:
+        computed.append(value)
+    return Symbol(value, numpy)

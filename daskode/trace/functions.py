@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import ir
 from .arrays import (
     Masked,
     as_type,
@@ -103,6 +104,7 @@ REPLACEMENTS |= {
     "math.hypot": lambda *parts: python_number(_norm(parts)),
     "math.dist": lambda p, q: python_number(_norm(objects(p) - objects(q))),
     "math.log": lambda x, base=math.e: python_number(np.log(single(x)) / np.log(base)),
+    "math.modf": lambda x: (x - np.trunc(x), np.trunc(x)),
     "math.isclose": _isclose,
     "cmath.phase": lambda z: _angle(z),
     "cmath.rect": lambda r, angle: r * np.exp(1j * angle),
@@ -150,8 +152,15 @@ def _on_stand_ins(question: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def made_up(function: Any, args: Any, kwargs: Any) -> Any:
-    """A result of the right shape that depends on all the arguments, and is otherwise wrong."""
-    total = sum(_sum(_squares(arg)) for arg in args if has_symbols(arg))
+    """A result of the right shape that depends on all the arguments, and is otherwise wrong.
+
+    Unless the function is of a kind that is smooth, the result is a staircase.
+    """
+    parts = [_sum(_squares(arg)) for arg in (*args, *kwargs.values()) if has_symbols(arg)]
+    total = sum(parts) if parts else Symbol(ir.param(1, 0))  # from a callback, so of unknown origin
+    module = str(getattr(function, "__module__", ""))
+    if not isinstance(function, np.ufunc) and not any(x in module for x in (".fft", ".linalg")):
+        total = np.floor(total)
 
     def disguise(result: Any) -> Any:
         return tuple(map(disguise, result)) if isinstance(result, tuple) else result + total
@@ -160,7 +169,10 @@ def made_up(function: Any, args: Any, kwargs: Any) -> Any:
         matrix = has_symbols(arg) and np.ndim(arg) == 2  # one of ones would be singular
         return _stand_in(arg) + np.eye(*np.shape(arg)) if matrix else _stand_in(arg)
 
-    return disguise(function(*map(example, args), **kwargs))
+    try:
+        return disguise(function(*map(example, args), **kwargs))
+    except Exception:
+        return total
 
 
 def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
@@ -192,9 +204,23 @@ for _question in (np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type):
 
 @replaces("numpy.where")
 def where(condition: Any, *branches: Any) -> Any:
-    if not branches:
+    return each(choose, condition, *branches) if branches else (_positions(condition),)
+
+
+@replaces("numpy.flatnonzero")
+def _positions(condition: Any) -> Masked:
+    mask = as_type(condition, bool)
+    if mask.ndim != 1:
         raise Untraceable("the length of an array depends on the time, state or inputs")
-    return each(choose, condition, *branches)
+    return Masked(objects(np.arange(len(mask))), mask)
+
+
+@replaces("numpy.diff")
+def _diff(a: Any, *args: Any, **kwargs: Any) -> Any:
+    if dtype_of(objects(a)).kind == "b":
+        raise Untraceable("np.diff of truth values is not supported")
+    kwargs |= {key: objects(x) for key, x in kwargs.items() if has_symbols(x)}
+    return np.diff(objects(a), *args, **kwargs)
 
 
 @replaces("numpy.clip")
@@ -247,13 +273,12 @@ def _angle(z: Any, deg: bool = False) -> Any:
 
 
 def _reduction(ufunc: np.ufunc, neutral: Any) -> Callable[..., Any]:
-    def reduce(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    def reduce(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
         if isinstance(a, Masked):
             a = where(a.mask, a.data, neutral)
         a = as_type(a, bool) if isinstance(neutral, bool) else counted(a)
-        return (
-            lifted(ufunc).reduce(a, axis, keepdims=keepdims) if a.size else ufunc.reduce(plain(a))
-        )
+        result = lifted(ufunc).reduce(a, axis, keepdims=keepdims) if a.size else neutral
+        return result if initial is None else apply(ufunc, result, initial)
 
     return reduce
 
@@ -311,6 +336,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         raise Untraceable("of the norms of a matrix, only Frobenius's is supported")
     if ord in (None, 2, "fro"):
         return apply(np.sqrt, _sum(_squares(x), axis, keepdims=keepdims))
+    if ord < 1:
+        raise Untraceable("a norm of an order below 1 is not supported")
     sizes = apply(np.absolute, x)
     if ord == math.inf:
         return _max(sizes, axis, keepdims=keepdims)
@@ -344,11 +371,56 @@ REPLACEMENTS |= {
 }
 
 
-def normal_distribution(name: str, x: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
-    """A method of ``scipy.stats.norm``."""
-    from scipy.special import ndtr
+def _waveform(x: Any, shape: Callable[[Any], Any]) -> Any:
+    return each(lambda x: shape(x % math.tau / math.tau), x)
 
-    z = apply(np.divide, apply(np.subtract, x, loc), scale)
-    if name == "pdf":
-        return apply(np.exp, -0.5 * z * z) / (math.sqrt(math.tau) * scale)
-    return apply(ndtr, z if name == "cdf" else -z)
+
+@replaces("scipy.square")
+def _square(t: Any, duty: Any = 0.5) -> Any:
+    return _waveform(t, lambda u: choose(u < duty, 1.0, -1.0))
+
+
+@replaces("scipy.sawtooth")
+def _sawtooth(t: Any, width: Any = 1.0) -> Any:
+    return _waveform(
+        t, lambda u: choose(u < width, 2 * u / width - 1, (width + 1 - 2 * u) / (1 - width))
+    )
+
+
+def distribution(name: str, method: str, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """The pdf, cdf or sf of one of ``scipy.stats``'s distributions."""
+    from scipy import special
+
+    def normal(z: Any) -> tuple[Any, Any]:
+        return np.exp(-0.5 * z * z) / math.sqrt(math.tau), special.ndtr(z)
+
+    def gamma(z: Any, a: Any) -> tuple[Any, Any]:
+        return np.exp(special.xlogy(a - 1, z) - z - special.gammaln(a)), special.gammainc(a, z)
+
+    def lognormal(z: Any, s: Any) -> tuple[Any, Any]:
+        pdf, cdf = normal(np.log(z) / s)
+        return choose(z > 0, pdf / (s * z), 0.0), cdf
+
+    forms: dict[str, tuple[Callable[..., Any], list[str]]] = {
+        "norm": (normal, []),
+        "expon": (lambda z: (np.exp(-z), -np.expm1(-z)), []),
+        "gamma": (gamma, ["a"]),
+        "lognorm": (lognormal, ["s"]),
+    }
+    if name not in forms:
+        raise Untraceable(f"the distribution {name} has no equivalent in a kernel")
+    form, shapes = forms[name]
+    given = (
+        {"loc": 0.0, "scale": 1.0}
+        | dict(zip([*shapes, "loc", "scale"], args, strict=False))
+        | kwargs
+    )
+
+    def one(x: Any, loc: Any, scale: Any, *shape: Any) -> Any:
+        z = (x - loc) / scale
+        if (name, method) == ("norm", "sf"):
+            return special.ndtr(-z)
+        pdf, cdf = (y if name == "norm" else choose(z < 0, 0.0, y) for y in form(z, *shape))
+        return {"pdf": pdf / scale, "cdf": cdf, "sf": 1 - cdf}[method]
+
+    return each(one, x, *[given[key] for key in ("loc", "scale", *shapes)])

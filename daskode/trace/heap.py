@@ -48,6 +48,9 @@ def objects(values: Any) -> np.ndarray:
     """An array of objects, whose plain numbers keep their NumPy types."""
     array = np.asarray(values)
     if array.dtype == object:
+        if isinstance(values, (list, tuple)):  # NumPy leaves an array of no dimensions inside
+            for i, element in enumerate(array.flat):
+                array.flat[i] = element[()] if isinstance(element, np.ndarray) else element
         return array
     return np.fromiter(array.flat, object, array.size).reshape(array.shape)
 
@@ -121,6 +124,11 @@ class Heap:
         """Whether any of some noted objects is a lasting one, or stands in for one."""
         stand_ins = {id(flat) for key, (_, flat) in self.stand_ins.items() if key in lasting}
         return any(key in lasting or key in stand_ins for key in changed)
+
+    def growing(self, earlier: State, lasting: Container[int]) -> list[list[Any]]:
+        """The lasting lists that have become longer since an earlier state."""
+        lists = [obj for key, obj in self.noted.items() if key in lasting and type(obj) is list]
+        return [obj for obj in lists if len(obj) > len(earlier.get(id(obj), obj))]
 
     @staticmethod
     def differences(a: State, b: State) -> set[int]:

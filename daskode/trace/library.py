@@ -1,8 +1,7 @@
-"""Operators, indexing and calls, on whatever a traced model holds."""
+"""Operators, attributes and calls, on whatever a traced model holds."""
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
 import logging
@@ -11,25 +10,24 @@ import operator
 import random
 import types
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import ModelError
 from . import functions, lookups
-from .arrays import Masked, convert, dtype_of, each, has_symbols, matmul, plain, same_mask
+from .arrays import Masked, dtype_of, each, has_symbols, matmul, plain
 from .elementwise import scalar, simple
 from .functions import REPLACEMENTS, apply, lifted, python_number, single, where
 from .heap import Stream, objects
+from .indexing import CONTAINERS, Indexing
 from .linear import LINEAR, as_matrix
-from .snapshot import owner
-from .symbols import OPERATORS, Symbol, Symbolic, Untraceable, choose, is_boolean, is_numpy
+from .symbols import OPERATORS, Symbol, Symbolic, Untraceable, is_boolean, is_numpy
 
 if TYPE_CHECKING:
     from .machine import Machine
 
-_CONTAINERS = (list, dict, set, collections.deque)
 _CHANGES = set(
     "append appendleft extend insert pop popleft popitem remove clear sort reverse rotate update "
     "setdefault add discard".split()
@@ -39,20 +37,10 @@ _SIMPLE, _REALS = ("add", "sub", "mul"), {Symbol, float, int, np.float64}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
-class Library:
+class Library(Indexing):
     def __init__(self, machine: Machine):
-        self.machine, self.heap = machine, machine.heap
-        self.tables = lookups.Tables()
-
-    def lift(self, x: Any) -> Any:
-        return self.heap.lift(x)
-
-    def gather(self, x: Any) -> Any:
-        """A value with the stand-ins of the arrays inside it."""
-        if type(x) in (list, tuple) and self.heap.stand_ins:
-            items = [self.gather(item) for item in x]
-            return x if all(map(operator.is_, items, x)) else type(x)(items)
-        return self.heap.lift(x)
+        super().__init__(machine.heap)
+        self.machine = machine
 
     # Operators
 
@@ -67,7 +55,7 @@ class Library:
             return simple(name, *args)  # most of a trace, and most of a small solve
         target, args = args[0], tuple(map(self.gather, args))
         if in_place and not isinstance(target, np.ndarray):
-            if isinstance(target, _CONTAINERS):
+            if isinstance(target, CONTAINERS):
                 self.heap.touch(target)
             if hasattr(target, f"__i{name}__"):
                 return getattr(operator, f"__i{name}__")(target, args[1])
@@ -87,7 +75,7 @@ class Library:
             return target
         return result
 
-    # Attributes and items
+    # Attributes
 
     def get_attribute(self, obj: Any, name: str) -> Any:
         array = self.lift(obj)
@@ -107,109 +95,6 @@ class Library:
         self.heap.touch(vars(obj) if isinstance(obj, types.ModuleType) else obj)
         setattr(obj, name, value)
 
-    def _index(self, array: Any, index: Any) -> tuple[Any, Any, str]:
-        """Whether an index is "plain", "numbers" with symbols, or a "mask" of symbols.
-
-        A mask comes with the view of the array whose first axes it selects from.
-        """
-        index = plain(self.gather(index))
-        if not has_symbols(index):
-            return array, index, "plain"
-        parts = index if isinstance(index, tuple) else (index,)
-        axis, *others = [axis for axis, part in enumerate(parts) if has_symbols(part)]
-        if others or not all(map(is_boolean, objects(parts[axis]).flat)):
-            return array, index, "numbers"
-        if len(parts) > 1:
-            if not all(isinstance(x, (int, slice)) for x in (*parts[:axis], *parts[axis + 1 :])):
-                raise Untraceable("a mask can stand only beside whole numbers and slices")
-            view = array[(*parts[:axis], slice(None), *parts[axis + 1 :])]
-            array = np.moveaxis(view, sum(isinstance(x, slice) for x in parts[:axis]), 0)
-        return array, objects(parts[axis]), "mask"
-
-    def get_item(self, container: Any, index: Any) -> Any:
-        if type(index) is int and type(container) in (list, tuple):
-            return container[index]
-        if not isinstance(container, (np.ndarray, list, tuple)):
-            if type(container).__module__.startswith("numpy"):  # np.r_ and the like
-                parts = self.gather(index) if isinstance(index, tuple) else (self.lift(index),)
-                if has_symbols(parts):
-                    return container[tuple(objects(x) if has_symbols(x) else x for x in parts)]
-            if isinstance(container, Masked):
-                len(container)
-            if isinstance(index, Symbol) and type(container) is dict:
-                return self._choose_item(container.items(), index)
-            return container[index]
-        container, index, kind = self._index(self.lift(container), index)
-        if kind == "plain":
-            return container[index]
-        if kind == "mask" and isinstance(container, np.ndarray):
-            mask = index.reshape(index.shape + (1,) * (container.ndim - index.ndim))
-            return Masked(objects(container), np.broadcast_to(mask, container.shape))
-        if not isinstance(container, np.ndarray):
-            index = single(index)
-            if not all(isinstance(item, (int, float, np.number, Symbolic)) for item in container):
-                from_end = enumerate(container, -len(container))
-                return self._choose_item([*enumerate(container), *from_end], index)
-            container = np.array(container)
-        return self._look_up(container, index if isinstance(index, tuple) else (index,))
-
-    def _choose_item(self, items: Iterable[tuple[Any, Any]], index: Symbol) -> Any:
-        """Follow one path for each item, since they need not be numbers."""
-        for key, item in items:
-            if index == key:
-                return item
-        raise IndexError("index out of range")
-
-    def _look_up(self, array: np.ndarray, index: tuple[Any, ...]) -> Any:
-        varying = [axis for axis, part in enumerate(index) if has_symbols(part)]
-        if any(part is None or part is ... or isinstance(part, Masked) for part in index):
-            raise Untraceable("an index that varies cannot stand beside None or ...")
-        moved = np.moveaxis(array, varying, range(len(varying)))
-        rest = [part for axis, part in enumerate(index) if axis not in varying]
-        table = moved[(*[slice(None)] * len(varying), *rest)]
-        points = np.broadcast(*[objects(index[axis]) for axis in varying])
-        picked = [lookups.index(self.tables, table, point) for point in points]
-        return objects(picked).reshape(points.shape + table.shape[len(varying) :])[()]
-
-    def set_item(self, container: Any, index: Any, value: Any) -> None:
-        if not isinstance(container, np.ndarray):
-            if not isinstance(container, _CONTAINERS) and type(container).__module__.startswith(
-                ("pandas", "scipy", "xarray")
-            ):
-                raise Untraceable(f"a {type(container).__name__} cannot be changed in a model")
-            self.heap.touch(container)
-            if isinstance(container, list) and isinstance(index, Symbol):
-                size = len(container)
-                hits = [(index == i) | (index == i - size) for i in range(size)]
-                container[:] = map(choose, hits, [value] * size, container)
-            else:
-                container[index] = self.lift(value) if isinstance(index, slice) else value
-            return
-        array, value = self.heap.writable(container), self.gather(value)
-        array, index, kind = self._index(array, index)
-        if kind == "numbers":
-            positions = np.arange(array.size, dtype=float).reshape(array.shape)
-            hit = self._look_up(positions, index if isinstance(index, tuple) else (index,))
-            if not isinstance(hit, Symbol):
-                raise Untraceable("an index that varies can assign one element at a time")
-            index, kind = apply(np.equal, positions, hit), "mask"
-        if kind == "mask":
-            mask = index.reshape(index.shape + (1,) * (array.ndim - index.ndim))
-            if isinstance(value, Masked) and same_mask(
-                value.mask, np.broadcast_to(mask, array.shape)
-            ):
-                value = value.data
-            elif np.ndim(value) > array.ndim - index.ndim:
-                raise Untraceable("an array is assigned to as many places as a mask selects")
-            index, value = ..., where(mask, value, array)
-        dtype = self.heap.dtypes.get(id(owner(array)))
-        if dtype is None and array.size and not is_boolean(array.flat[0]):
-            value = each(lambda x: convert(x, float) if is_boolean(x) else x, value)
-        else:
-            value = each(lambda x: convert(x, dtype or bool), value)
-        scalar_place = not isinstance(array[index], np.ndarray)
-        array[index] = single(value) if scalar_place else value
-
     # Calls
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -218,9 +103,11 @@ class Library:
             return None
         if isinstance(receiver, _GENERATORS) or name == "rvs":
             raise ModelError("the model draws random numbers, so it is not a function of t and y")
-        if isinstance(receiver, _CONTAINERS) and name in _CHANGES:
+        if isinstance(receiver, CONTAINERS) and name in _CHANGES:
             self.heap.touch(receiver)
             return function(*(map(self.lift, args) if name == "extend" else args), **kwargs)
+        if type(receiver) is dict and name == "get" and isinstance(args[0], Symbol):
+            return next((x for key, x in receiver.items() if args[0] == key), [*args[1:], None][0])
         if function is setattr:
             return self.set_attribute(*args)
         if isinstance(function, np.ufunc) and len(args) > function.nin:
@@ -244,17 +131,17 @@ class Library:
         if isinstance(receiver, np.ndarray):
             function = getattr(receiver := self.lift(receiver), name)
         owns_symbols = isinstance(receiver, np.ndarray) and has_symbols(receiver)
-        if owns_symbols or has_symbols(args) or has_symbols(kwargs):
-            try:
+        try:
+            if owns_symbols or has_symbols(args) or has_symbols(kwargs):
                 result = self._call_on_symbols(function, receiver, name, args, kwargs)
-            except Untraceable:
-                if not self.machine.rough:
-                    raise
-                result = functions.made_up(function, args, kwargs)
-        elif isinstance(function, np.vectorize):
-            result = plain(each(self.traced(function.pyfunc, **kwargs), *args))
-        else:
-            result = self._call_natively(function, args, kwargs)
+            elif isinstance(function, np.vectorize):
+                result = plain(each(self.traced(function.pyfunc, **kwargs), *args))
+            else:
+                result = self._call_natively(function, args, kwargs)
+        except Untraceable:
+            if not self.machine.rough:
+                raise
+            result = functions.made_up(function, args, kwargs)
         if isinstance(result, Iterator) and type(result).__module__ in ("builtins", "itertools"):
             return Stream(self.heap, result)
         return result
@@ -300,14 +187,13 @@ class Library:
         if key in ("numpy.searchsorted", "_bisect.bisect_left", "_bisect.bisect_right"):
             side = name.partition("_")[2] or kwargs.get("side", [*args[2:], "left"][0])
             return each(lambda x: self.tables.column(args[0]).count_before(x, side), args[1])
-        if type(function).__module__.startswith("scipy.interpolate"):
+        if module.startswith("scipy.interpolate"):
             return lookups.interpolate(self.tables, function, args, kwargs)
-        if name in ("pdf", "cdf", "sf") and "norm" == getattr(
-            getattr(receiver, "dist", receiver), "name", None
-        ):
+        if name in ("pdf", "cdf", "sf") and module.startswith("scipy.stats"):
+            kind = getattr(receiver, "dist", receiver).name
             args += getattr(receiver, "args", ())  # those of a frozen distribution
-            return functions.normal_distribution(
-                name, *args, **kwargs | getattr(receiver, "kwds", {})
+            return functions.distribution(
+                kind, name, *args, **kwargs | getattr(receiver, "kwds", {})
             )
         return self._call_natively(function, args, kwargs)
 
@@ -335,10 +221,11 @@ class Library:
         try:
             return function(*args, **kwargs)
         except (TypeError, ValueError, AttributeError, IndexError, Untraceable) as error:
-            if hasattr(error, "location") or not (has_symbols(args) or has_symbols(kwargs)):
+            calls_back = any(map(callable, args))
+            if hasattr(error, "location") or not (calls_back or has_symbols([args, kwargs])):
                 raise
             numbers = plain(args), {key: plain(value) for key, value in kwargs.items()}
-            if not has_symbols(numbers):
+            if not calls_back and not has_symbols(numbers):
                 return function(*numbers[0], **numbers[1])
             if isinstance(error, Untraceable) and getattr(function, "__module__", 0) == "builtins":
                 raise

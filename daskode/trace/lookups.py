@@ -11,7 +11,7 @@ from .. import ir
 from ..ir import F64
 from .arrays import each, has_symbols, plain
 from .heap import objects
-from .symbols import Complex, Symbol, Untraceable, choose, real
+from .symbols import Complex, Symbol, Untraceable, active, choose, real
 
 MAX_TABLE = 2**24  # a float32 still holds each index exactly
 
@@ -81,6 +81,12 @@ class Column:
         return np.minimum(np.maximum(self.count_before(x) - 1, 0), len(self) - 2)
 
 
+def _raise_unless(valid: Any, error: Exception) -> None:
+    """Inside a ``try`` the exception is needed. Elsewhere NaN stands for it."""
+    if active.get().is_guarded() and not valid:
+        active.get().throw(error)
+
+
 def index(tables: Tables, array: np.ndarray, indices: tuple[Any, ...]) -> Any:
     """``array[indices]`` for whole numbers, some of them symbols. Out of range it is NaN."""
     flat: Any = 0
@@ -88,6 +94,7 @@ def index(tables: Tables, array: np.ndarray, indices: tuple[Any, ...]) -> Any:
     for i, length in zip(indices, array.shape, strict=False):
         valid = valid & (i >= -length) & (i < length)
         flat = flat * length + choose(i < 0, i + length, i)
+    _raise_unless(valid, IndexError("index out of range"))
     rest = array.shape[len(indices) :]
     width, column = math.prod(rest), tables.column(array.ravel())
     picked = [column[flat * width + j] for j in range(width)]
@@ -135,11 +142,11 @@ def interp(
     return each(one, x)
 
 
-def _over_outputs(function: Any, x: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _over_outputs(function: Any, x: Any, shape: tuple[int, ...]) -> Any:
     """``function(x, j)`` for each element of x, and each index j into ``shape``."""
     x = objects(x)
     values = [function(point, j) for point in x.flat for j in np.ndindex(shape)]
-    return objects(values).reshape(x.shape + shape)
+    return objects(values).reshape(x.shape + shape)[()]
 
 
 def piecewise_polynomial(tables: Tables, poly: Any, x: Any, nu: int = 0) -> Any:
@@ -190,7 +197,9 @@ def interp1d(tables: Tables, f: Any, x: Any) -> Any:
         elif f._kind == "next":
             value = choose(x > f.x[-1], math.nan, values[knots.count_before(x, "left")])
         else:
-            value = b_spline(tables, f._spline, x).reshape(data.shape[1:])[j]
+            value = objects(b_spline(tables, f._spline, x)).reshape(data.shape[1:])[j]
+        if f.bounds_error:
+            _raise_unless((x >= f.x[0]) & (x <= f.x[-1]), ValueError("outside the range"))
         if not extends:
             below, above = (
                 math.nan if f.bounds_error else np.broadcast_to(fill, data.shape[1:])[j]
@@ -206,6 +215,8 @@ def interpolate(tables: Tables, f: Any, args: Any, kwargs: dict[str, Any]) -> An
     """Call one of SciPy's interpolators."""
     import scipy.interpolate as si
 
+    if f is si.splev and len(args) == 2 and not kwargs:
+        f, args = si.BSpline.construct_fast(*args[1]), args[:1]
     if isinstance(f, si.UnivariateSpline) and f.ext == 0:  # type: ignore[attr-defined]
         f = si.BSpline.construct_fast(*f._eval_args)  # type: ignore[attr-defined]
     kinds = {si.interp1d: interp1d, si.PPoly: piecewise_polynomial, si.BSpline: b_spline}

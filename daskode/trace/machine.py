@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from .symbols import Symbol, Untraceable, active
 MAX_INSTRUCTIONS = 3_000_000
 MAX_PATHS = 1000
 MAX_SPINS = 64
+_NOT_FROM_SYMBOLS = (KeyError, NameError, ImportError, AttributeError, StopIteration)
 
 
 class Fork(BaseException):
@@ -37,6 +38,10 @@ class Fork(BaseException):
 
     def __init__(self, condition: Value):
         self.condition = condition
+
+
+class NoResult(TypeError):
+    """A branch of a model ends without returning anything."""
 
 
 class _Cut(BaseException):
@@ -82,6 +87,9 @@ class Machine:
         self.caught: BaseException = RuntimeError("no exception to raise again")
         # For each condition, where it was first branched on, and the lines of the calls to there.
         self.origins: dict[Value, tuple[str, set[tuple[str, int]]]] = {}
+        # Errors that look like bugs, each with the condition under which it is met.
+        self.accidents: list[tuple[Value, Exception]] = []
+        self.computed: list[Value] | None = None  # if a list, it collects what functions give
         self.steps = 0
         self.finish: Callable[[Any], Any] = lambda result: result
 
@@ -169,7 +177,13 @@ class Machine:
         frames.pop()
 
     def import_module(self, name: str, names: Any, level: int) -> Any:
-        return __import__(name, self.path.frames[-1].function.__globals__, None, names, level)
+        function = self.path.frames[-1].function
+        return function.__builtins__["__import__"](name, function.__globals__, None, names, level)
+
+    def throw(self, error: Exception) -> NoReturn:
+        """Raise what the model itself, or a function that it calls, would."""
+        self.deliberate.append(error)
+        raise error
 
     def is_guarded(self) -> bool:
         """Whether an exception raised now might be caught."""
@@ -263,11 +277,17 @@ class Machine:
         """Go to the handler of an exception. Without one, the path ends."""
         self.located(error)
         self.caught = error
+        expected = isinstance(error, (ArithmeticError, IndexError, NoResult)) or is_domain_error(
+            error
+        )
+        genuine = expected or error in self.deliberate or isinstance(error, _NOT_FROM_SYMBOLS)
         while path.frames:
             frame = path.frames[-1]
             if frame.current.handler and frame.code.instructions[frame.current.handler[0]].name != (
                 "CALL_INTRINSIC_1"  # every generator has this one, for StopIteration
             ):
+                if not genuine or "Symbol" in str(error):  # the handler would hide a limit of ours
+                    raise self.located(Untraceable(f"this is not supported ({error})")) from error
                 target, depth, takes_offset = frame.current.handler
                 frame.stack[depth:] = [0] * takes_offset + [error]
                 frame.position = frame.rank = target
@@ -275,10 +295,11 @@ class Machine:
                 return True
             path.frames.pop()
         # On a path that only some members take, a guard or an error of arithmetic acts as NaN.
-        expected = isinstance(error, (ArithmeticError, IndexError)) or is_domain_error(error)
         if not expected and error not in self.deliberate:
             raise error
         self.failure |= all_of(path.decisions)
+        if isinstance(error, (IndexError, NoResult)) and error not in self.deliberate:
+            self.accidents.append((all_of(path.decisions), error))
         return False
 
     def join(self, a: Path, b: Path, outermost: bool) -> Path | None:
@@ -328,7 +349,8 @@ class Machine:
 
     def located(self, error: Exception) -> Exception:
         """Note where an error arose, unless an inner call has done so."""
-        vars(error).setdefault("location", self.location())
+        if not getattr(error, "location", ""):
+            vars(error)["location"] = self.location()
         return error
 
 

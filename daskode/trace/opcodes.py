@@ -14,6 +14,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .arrays import has_symbols
 from .frames import Frame, Instruction
 from .heap import UNBOUND, Stream
 from .symbols import Symbol, Untraceable, is_boolean, truth
@@ -73,6 +74,8 @@ def _compare(m: Machine, i: Instruction, a: Any, b: Any) -> Any:
 def _binary(m: Machine, i: Instruction, a: Any, b: Any) -> Any:
     if i.text == "[]":
         return m.library.get_item(a, b)
+    if i.text == "%" and isinstance(a, str):  # only a message can come of this
+        return a if has_symbols(b) else a % b
     return m.library.operate(_BINARY[i.text.rstrip("=")], a, b, in_place=i.text.endswith("="))
 
 
@@ -378,8 +381,7 @@ def _yield(m: Machine, f: Frame, i: Instruction) -> None:
 def _raise(m: Machine, f: Frame, i: Instruction) -> None:
     if i.name == "RAISE_VARARGS" and i.arg:
         error = f.pop(i.arg)[0]
-        m.deliberate.append(error := error() if isinstance(error, type) else error)
-        raise error
+        m.throw(error() if isinstance(error, type) else error)
     if i.name == "RERAISE":
         raise f.stack.pop()
     raise m.caught

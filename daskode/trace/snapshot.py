@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import abc
 import argparse
+import builtins
 import collections
 import dis
 import enum
 import functools
+import gc
 import io
 import pickle
 import random
@@ -25,12 +27,13 @@ from typing import Any
 
 import numpy as np
 
-_LARGE_ARRAY = 2**20  # larger ones are shared, read-only
+_LARGE_ARRAY = 2**24  # larger ones are shared, read-only
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, tuple, list, dict, set, frozenset}
 _CONTAINERS = {
     collections.OrderedDict, collections.defaultdict, collections.deque, functools.partial,
     types.MethodType, types.CellType, staticmethod, classmethod, property,
-    functools.cached_property, np.ndarray, random.Random,
+    functools.cached_property, np.ndarray, random.Random, collections.Counter, collections.ChainMap,
+    types.MappingProxyType,
 }  # fmt: skip
 _RECORDS = (types.SimpleNamespace, argparse.Namespace, np.vectorize)
 _ALWAYS_LIBRARIES = {"numpy", "scipy", "numba", "pandas", "xarray", "daskode"}
@@ -121,7 +124,9 @@ class Snapshot:
         copy = unpickler.copy
         copy.root = unpickler.load()
         made = [*unpickler.memo.copy().values(), *unpickler.private.values(), *self.shared]
-        made += [function.__globals__ for function in copy.functions]
+        made += [
+            vars(obj) for obj in unpickler.memo.copy().values() if type(obj) is types.ModuleType
+        ]
         copy.objects = {id(obj): obj for obj in made}
         copy.shared = set(map(id, self.shared))
         return copy
@@ -197,7 +202,9 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is _Namespace:
-            return types.ModuleType, (obj.name,)
+            return _module, (obj.name,)
+        if kind is types.MappingProxyType:
+            return kind, tuple(gc.get_referents(obj))
         if kind is types.FunctionType:
             return self.reduce_function(obj)
         if kind is types.ModuleType:
@@ -213,22 +220,29 @@ class _Pickler(pickle.Pickler):
         if kind is property:
             return kind, (obj.fget, obj.fset)
         if kind is functools.cached_property:  # a value cached earlier is in the instance's dict
-            return _Uncached, (obj.func,)
+            return Uncached, (obj.func,)
         if kind is functools._lru_cache_wrapper:
             return _same, (obj.__wrapped__,)
         if hasattr(kind, "enable_caching"):  # a function that Numba compiles
-            return _jitted, (obj.__wrapped__, _Shared(obj))
+            return _Jitted, (obj.__wrapped__, Shared(obj.compiled if kind is _Jitted else obj))
         if kind is np.ndarray:
             base = owner(obj)
             if base.dtype.hasobject or not base.flags.forc or base.size > _LARGE_ARRAY:
-                return np.array, (_Shared(obj),)
+                return np.array, (Shared(obj),)
             return np.ndarray, (obj.shape, obj.dtype, base, offset_in(obj, base), obj.strides)
         if isinstance(obj, type):
             return _reduce_class(obj)
+        if isinstance(obj, dict) and id(getattr(obj, "__dict__", None)) == id(obj):
+            return _blank, (kind, None), dict(obj), None, None, _fill_attribute_dict
         if kind in _CONTAINERS or isinstance(obj, (list, dict, set, int, float, str, np.ndarray)):
             return NotImplemented
         items = tuple(obj) if isinstance(obj, tuple) else None
         return _blank, (kind, items), slots_of(obj), None, None, _set_attributes
+
+    def imported(self, function: types.FunctionType, name: str) -> Any:
+        """The user's module that an ``import`` inside a function would give, if there is one."""
+        module = function.__globals__.get("__imports__", {}).get(name) or sys.modules.get(name)
+        return module if "." not in name and module and self.is_copied(module) else None
 
     def reduce_function(self, function: types.FunctionType) -> Any:
         read, used = names_in(function.__code__)
@@ -238,11 +252,17 @@ class _Pickler(pickle.Pickler):
         globals = {k: function.__globals__[k] for k in sorted(read) if k in function.__globals__}
         namespace = self.namespace(function.__globals__)
         args = function.__code__, namespace, function.__defaults__, function.__kwdefaults__
-        state = namespace, globals, vars(function)
+        imports = (
+            {name: self.imported(function, name) for name in sorted(used)}
+            if _imports(function.__code__)
+            else {}
+        )
+        imports = {name: module for name, module in imports.items() if module}
+        state = namespace, globals, vars(function), imports
         return _function, (*args, function.__closure__), state, None, None, _fill_function
 
 
-class _Shared:
+class Shared:
     """Passes an object by reference that would otherwise be copied."""
 
     def __init__(self, obj: Any):
@@ -259,20 +279,50 @@ class _Unpickler(pickle.Unpickler):
         obj = self.shared[number]
         if obj is _function:
             return self.function
-        if obj is _jitted:
-            return lambda source, compiled: compiled if self.compiled else source
-        if isinstance(obj, _Shared):
+        if obj is _Jitted and not self.compiled:
+            return lambda source, compiled: source
+        if isinstance(obj, Shared):
             return obj.obj
-        if type(obj) is not np.ndarray:
+        if type(obj) is not np.ndarray and not _is_data(obj):
             return obj
         if number not in self.private:
-            large = obj.size > _LARGE_ARRAY
-            self.private[number] = np.broadcast_to(obj, obj.shape) if large else obj.copy("K")
+            if _is_data(obj):
+                self.private[number] = obj.copy()
+            else:
+                large = obj.size > _LARGE_ARRAY
+                self.private[number] = np.broadcast_to(obj, obj.shape) if large else obj.copy("K")
         return self.private[number]
 
     def function(self, *args: Any) -> Any:
         self.copy.functions.append(function := _function(*args))
         return self.wrap(function) if self.wrap else function
+
+
+def _is_data(obj: Any) -> bool:
+    """A table of pandas or a sparse matrix, which a model may write to."""
+    return hasattr(type(obj), "iloc") or hasattr(type(obj), "tocsr")
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports(code: types.CodeType) -> bool:
+    inner = [c for c in code.co_consts if isinstance(c, types.CodeType)]
+    return dis.opmap["IMPORT_NAME"] in code.co_code[::2] or any(map(_imports, inner))
+
+
+def _module(name: str) -> types.ModuleType:
+    """An empty module, in which ``import`` gives the copies of the user's modules."""
+    module, copies = types.ModuleType(name), dict[str, Any]()
+
+    def load(name: str, *args: Any, **kwargs: Any) -> Any:
+        return copies.get(name) or __import__(name, *args, **kwargs)
+
+    vars(module).update(__imports__=copies, __builtins__=vars(builtins) | {"__import__": load})
+    return module
+
+
+def _fill_attribute_dict(obj: Any, items: dict[Any, Any]) -> None:
+    dict.update(obj, items)
+    obj.__dict__ = obj
 
 
 def _function(code: Any, module: Any, defaults: Any, kwdefaults: Any, closure: Any) -> Any:
@@ -281,14 +331,23 @@ def _function(code: Any, module: Any, defaults: Any, kwdefaults: Any, closure: A
     return function
 
 
-def _fill_function(function: Any, state: tuple[Any, dict[str, Any], dict[str, Any]]) -> None:
-    module, globals, attributes = state
+def _fill_function(function: Any, state: tuple[Any, ...]) -> None:
+    module, globals, attributes, imports = state
+    module.__imports__.update(imports)
     vars(module).update(globals)
     vars(function).update(attributes)
 
 
-def _jitted(source: Any, compiled: Any) -> Any:
-    return source
+class _Jitted:
+    """Calls what Numba compiled, and keeps the copy of its source for a later snapshot."""
+
+    enable_caching = None  # as on Numba's own
+
+    def __init__(self, source: Any, compiled: Any):
+        self.__wrapped__, self.compiled = source, compiled
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.compiled(*args, **kwargs)
 
 
 def _same(obj: Any) -> Any:
@@ -323,13 +382,20 @@ def _blank(cls: Any, items: tuple[Any, ...] | None) -> Any:
 def _reduce_class(cls: type) -> Any:
     early = ("__module__", "__slots__", "__orig_bases__")
     slots = (types.MemberDescriptorType, types.GetSetDescriptorType)
-    skipped = (*early, "_abc_impl", "__annotations__", "__annotate_func__", "__annotations_cache__")
+    skipped: tuple[str, ...] = (
+        *early,
+        "_abc_impl",
+        "__annotations__",
+        "__annotate_func__",
+        "__annotations_cache__",
+    )
+    skipped += ("__del__", "__init_subclass__")  # a copy must not close the original's files
     skeleton = {name: value for name, value in vars(cls).items() if name in early}
     state = {k: v for k, v in vars(cls).items() if k not in skipped and not isinstance(v, slots)}
     return type(cls), (cls.__name__, cls.__bases__, skeleton), state, None, None, _set_attributes
 
 
-class _Uncached:
+class Uncached:
     """A cached property that does not cache, so that it follows a swept attribute."""
 
     def __init__(self, getter: Callable[[Any], Any]):

@@ -1,0 +1,61 @@
+"""Trace as far as can be a model that is called instead, to learn where it branches on time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .. import ir
+from ..errors import ModelError
+from ..trace.machine import Machine
+from ..trace.snapshot import Snapshot
+from ..trace.symbols import Untraceable
+from .binding import Binding
+from .model import Switches
+from .switches import branches_on_time, hold_switches, inputs_reached
+from .tracing import Tracer, flatten_any
+
+# A larger model is traced only if it reads the time.
+_ALWAYS_TRACED = 100
+
+
+@dataclass(frozen=True)
+class Outline:
+    """``unseen_switch`` is as in ``Model``, and ``reached`` has the inputs seen to be used."""
+
+    switches: Switches | None = None
+    tables: np.ndarray = field(default_factory=lambda: np.empty(0))
+    unseen_switch: str | None = None
+    reached: frozenset[int] = frozenset()
+
+
+def outline(binding: Binding, snapshot: Snapshot, form: str, may_trace: bool) -> Outline:
+    """If ``may_trace``, a whole trace is tried first: it gives the switches themselves."""
+    problem, timed = binding.problem, binding.reads_time()
+    if not timed and (form == "array" or len(problem.initial) > _ALWAYS_TRACED):
+        return Outline()
+    for rough in (False, True) if may_trace else (True,):
+        tracer = Tracer(problem, snapshot, binding.inputs, machine := Machine(rough))
+        # With a plain state, or an unfinished trace, the result does not hold all that happened.
+        machine.computed = [] if rough or form == "array" else None
+        failure = None
+        try:
+            values = flatten_any(tracer.trace(0, form == "array"))
+        except Exception as error:
+            if isinstance(error, ModelError) and not isinstance(error, Untraceable):
+                raise
+            values, failure = [], getattr(error, "location", "")
+        values += machine.computed or []
+        reached = inputs_reached(values)
+        if not rough and failure is None:
+            _, switches, unseen = hold_switches(values, binding.inputs.n_columns)
+            return Outline(switches, machine.library.tables.data(), unseen, reached)
+    if not timed:
+        return Outline(reached=reached)
+    in_loops = [c for c, (_, lines) in machine.origins.items() if lines & machine.cut_loops]
+    switch = branches_on_time(values, in_loops)
+    if switch is None:
+        return Outline(unseen_switch=failure, reached=reached)
+    places = [place for c, (place, _) in machine.origins.items() if switch in ir.ordered([c])]
+    return Outline(unseen_switch="".join(places[:1]), reached=reached)
