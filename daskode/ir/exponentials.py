@@ -36,6 +36,8 @@ def _linear(x: Value) -> tuple[Value, float, float]:
 
 
 def share_exponentials(function: Function) -> Function:
+    if sum(op == "exp" for op, *_ in function.code) < 2:
+        return function
     results = function.graph()
     forms = {v: _linear(v.args[0]) for v in ordered(results) if v.op == "exp"}
     kept: dict[Value, list[Value]] = {}

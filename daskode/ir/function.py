@@ -94,11 +94,12 @@ class Function:
         Returns ``(prepare, rest)``, with ``self(*a, *b) == rest(*a, prepare(*b))``.
         """
         results = self.graph()
-        changing: set[Value] = set()
+        changing: dict[Value, None] = {}
         for value in ordered(results):
-            if value.op == "param" and value.attr[0] < n_changing or changing & set(value.args):
-                changing.add(value)
-        needed = [arg for value in ordered(results) if value in changing for arg in value.args]
+            given = value.op == "param" and value.attr[0] < n_changing
+            if given or not changing.keys().isdisjoint(value.args):
+                changing[value] = None
+        needed = [arg for value in changing for arg in value.args]
         steady = [v for v in dict.fromkeys([*needed, *results]) if v.varying and v not in changing]
         slots = {v: param(n_changing, i).cast(v.type) for i, v in enumerate(steady)}
         new = rewrite(results, lambda value, _: slots.get(value))

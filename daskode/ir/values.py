@@ -122,7 +122,7 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Value] = weakref.WeakVal
 
 def intern(op: str, type: str, args: tuple[Value, ...], attr: Any, varying: bool) -> Value:
     # repr tells -0.0 from 0.0, and makes NaN equal to itself.
-    key = (op, type, args, repr(attr) if op == "const" else attr)
+    key = (op, type, args, repr(attr) if op == "const" and (not attr or attr != attr) else attr)
     return _interned.setdefault(key, Value(op, type, args, attr, varying))
 
 

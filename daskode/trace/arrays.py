@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .elementwise import scalar
+from .elementwise import scalar, simple
 from .heap import objects
 from .symbols import (
     Complex,
@@ -137,6 +138,14 @@ def counted(values: Any) -> np.ndarray:
     return as_type(array, float) if any(map(is_boolean, array.flat)) else array
 
 
+def _weighted_sum(weights: np.ndarray, terms: np.ndarray) -> Any:
+    if weights.dtype.kind == "c" or any(type(term) is not Symbol for term in terms):
+        return np.dot(objects(weights), terms)
+    # The same, without the dispatch that would take most of the time for a large matrix.
+    products = (simple("mul", w, term) for w, term in zip(weights, terms, strict=True))
+    return functools.reduce(functools.partial(simple, "add"), products)
+
+
 def matmul(a: Any, b: Any) -> Any:
     """``a @ b``, without the products by constant zeros. Either may be a SciPy sparse matrix."""
     if all(isinstance(x, np.ndarray) and dtype_of(objects(x.flat[:1])).kind == "b" for x in (a, b)):
@@ -160,5 +169,5 @@ def matmul(a: Any, b: Any) -> Any:
     result = np.full((len(rows), *b.shape[1:]), np.float64(0), object)
     for i, (columns, weights) in enumerate(rows):
         if len(columns):
-            result[i] = np.dot(objects(weights), b[columns])
+            result[i] = _weighted_sum(weights, b[columns])
     return result
