@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -44,6 +45,87 @@ class Shuffle:
             )
         first = number(ours.first_call(case, "tsit5"))
         return f"{len(values):,} members, tsit5, tol 1e-6. First call {first} s.\n\n{table(rows)}"
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What `method="auto"` costs where no member is stiff."""
+
+    title: str
+    members: dict[models.Model, int]
+    target: float
+    gpu = False
+
+    def run(self, name, config):
+        rows = []
+        for model, members in self.members.items():
+            case, values = Case(model, device=config.device), model.values(members)
+            calls = {m: ours.ladder(case, m).bind(1e-6, values) for m in ("auto", "tsit5")}
+            times = medians(calls, 3 * config.repeats)
+            ratio = times["auto"] / times["tsit5"]
+            rows.append(
+                {"Model": model.name}
+                | {f"{method} µs": number(t / members * 1e6) for method, t in times.items()}
+                | {"Ratio": f"{number(ratio)}×"}
+                | {"Target": verdict(f"within {self.target}×", ratio <= self.target)}
+            )
+        return f"Through `dk.solve`, at tol 1e-6.\n\n{table(rows)}"
+
+
+@dataclass(frozen=True)
+class CompilerReport:
+    """What NVRTC makes of the paper's Lorenz kernels. This needs no GPU."""
+
+    title: str
+    gpu = False
+
+    def run(self, name, config):
+        import daskode_cuda
+        import nvidia
+
+        import daskode as dk
+        from daskode.codegen import c
+        from daskode.integrate import build_kernel
+
+        def tool(name, flag, path):
+            found = [x for root in nvidia.__path__ for x in Path(root).glob(f"*/bin/{name}")]
+            return subprocess.check_output([found[0] if found else name, flag, path], text=True)
+
+        rows = []
+        for label, options in {"fixed": {"dt": 0.001}, "adaptive": {}}.items():
+            problem = ours.problem_of(models.LORENZ)
+            solver = dk.Solver(problem, ["rho"], method="tsit5", dtype="float32", **options)
+            source, _ = c.render(build_kernel(solver._job.recipe, 1), daskode_cuda.DIALECT)
+            with tempfile.NamedTemporaryFile() as file:
+                Path(file.name).write_bytes(daskode_cuda.compile_source(source, 90))
+                usage = tool("cuobjdump", "--dump-resource-usage", file.name)
+                loop = _step_loop(tool("nvdisasm", "--print-code", file.name))
+            rows.append(
+                {
+                    "Steps": label,
+                    "Registers": re.search(r"REG:(\d+)", usage)[1],
+                    "Stack bytes": re.search(r"STACK:(\d+)", usage)[1],
+                    "Instructions a step": str(len(loop)),
+                    "Of them FFMA, FMUL, FADD": str(sum(bool(_FLOAT.search(x)) for x in loop)),
+                }
+            )
+        return f"Tsit5 in float32, compiled for sm_90.\n\n{table(rows)}"
+
+
+_FLOAT = re.compile(r"\b(FFMA|FMUL|FADD)\b")
+
+
+def _step_loop(listing):
+    """The instructions of the shortest loop that has a step's worth of arithmetic."""
+    code, labels, loops = [], {}, []
+    for line in listing.splitlines():
+        if label := re.match(r"(\.L_\w+):", line):
+            labels[label[1]] = len(code)
+        elif re.match(r"\s*/\*[0-9a-f]{4}\*/", line):
+            code.append(line)
+            if (target := re.search(r"BRA.*\((\.L_\w+)\)", line)) and target[1] in labels:
+                loops.append(code[labels[target[1]] :])
+    return min((x for x in loops if sum("FFMA" in line for line in x) > 60), key=len)
 
 
 # Label: model, method, and the seconds allowed to compile and to load from the disk cache.

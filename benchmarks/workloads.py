@@ -4,7 +4,7 @@ The tunings won on a Zen 3 core (AVX2). Where several are listed, each run takes
 """
 
 from . import models
-from .alone import Overheads, Shuffle
+from .alone import CompilerReport, Overheads, Shuffle, Watch
 from .harness import Comparison, Row
 
 EXPLICIT = ("tsit5", "vern7", "vern9")
@@ -68,7 +68,7 @@ WORKLOADS = {
         + [Row({"heyoka": 1}, tolerance=1e-12)],
         curve=tuple(10.0**-k for k in range(3, 14, 2)),
     ),
-    "hodgkin-huxley": nonstiff("Hodgkin–Huxley", models.HODGKIN_HUXLEY, 2**12, 4),
+    "hodgkin-huxley": nonstiff("Hodgkin–Huxley", models.HODGKIN_HUXLEY, 2**13, 4),
     "duffing": nonstiff("Forced Duffing", models.DUFFING, 2**15, 4),
     "lorenz96": nonstiff(
         "Lorenz-96, 40 states",
@@ -96,6 +96,14 @@ WORKLOADS = {
         [Row({"diffrax": None}, error=1e-6)],
         form="array",
     ),
+    "reaction-diffusion-kernel": Comparison(
+        "Reaction-diffusion, 2,000 states, traced",
+        models.FISHER_KPP,
+        2**13,
+        ("tsit5", "vern7"),
+        {"diffrax": [{"batch": 1, "layout": "array"}]},
+        [Row({"diffrax": None}, error=1e-6)],
+    ),
     "rober": stiff("ROBER, to t = 1e5", models.ROBER, 2**14, 15),
     "hires": stiff("HIRES", models.HIRES, 2**13, 15),
     "pollu": stiff("POLLU", models.POLLU, 2**13, 15),
@@ -107,6 +115,18 @@ WORKLOADS = {
         "faer_sparse",
         digits=(3, 5, 7),
     ),
+    "auto": Watch(
+        "The default method, where no member is stiff",
+        {
+            models.LORENZ: 2**17,
+            models.HODGKIN_HUXLEY: 2**11,
+            models.DUFFING: 2**15,
+            models.LORENZ96: 2**12,
+            models.PLEIADES: 2**10,
+        },
+        1.1,
+    ),
+    "cuda-compiler": CompilerReport("The CUDA kernels, as compiled"),
     "overheads": Overheads("Around the kernel"),
     "gpu-fixed": Comparison(
         "Lorenz on a GPU, Tsit5, `dt=0.001`",

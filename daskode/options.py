@@ -48,8 +48,8 @@ class Options:
     def __post_init__(self) -> None:
         self.dtype = _dtype(self.dtype)
         self.method = self._method()
+        self.device = str(self.device).lower()
         registry.parse(self.device)
-        self.device = self.device.lower()
         if self.form not in FORMS:
             raise ValueError(f"unknown form {self.form!r}. {suggestion(self.form, FORMS)}")
         for name in ("dt", "first_step", "max_step"):
@@ -139,8 +139,9 @@ class Options:
         if model.n_states > MAX_DENSE_STATES and recipe.dense_matrix:
             raise ValueError(
                 f"{method} takes at most {MAX_DENSE_STATES} states, unless the model is traced, "
-                "its Jacobian is sparse and any mass matrix is diagonal and regular. Use an "
-                "explicit method such as tsit5"
+                "its Jacobian is sparse and any mass matrix is diagonal and regular. "
+                + "Use an explicit method such as tsit5"
+                * (not model.has_constraints)
             )
         settings = Settings(
             problem.t_span,

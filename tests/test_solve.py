@@ -122,7 +122,9 @@ def test_bad_inputs_fail_their_own_members(device):
 
 
 def test_atol_for_each_state():
-    problem = dk.ODEProblem(lambda t, y: [-y[0], 10 * np.cos(10 * t)], (0, 5), {"a": 1, "b": 0})
+    problem = dk.ODEProblem(
+        lambda t, y: [-y[0], 10 * np.cos(10 * t**1.1)], (0, 5), {"a": 1, "b": 0}
+    )
     loose, listed = (dk.solve(problem, atol=atol) for atol in ({"b": 1}, [1e-9, 1]))
     assert loose.n_steps == listed.n_steps < dk.solve(problem).n_steps / 2
 

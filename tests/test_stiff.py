@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.optimize
 import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import daskode as dk
+from daskode.integrate.linear import divider
+from daskode.problem.mass import Mass
 
 from .models import BLOW_UP, LORENZ, manufactured, manufactured_solution
 from .test_cache import builds  # noqa: F401
@@ -239,3 +242,88 @@ def test_no_stiff_kernel_is_compiled_without_a_stiff_member(builds):  # noqa: F8
     problem = dk.ODEProblem(LORENZ.fun, (0, 100), LORENZ.y0)
     dk.solve(problem, dk.grid(rho=np.linspace(25, 50, 99)))
     assert len(builds) == 1
+
+
+@pytest.mark.parametrize("method", ["auto", "tsit5", "vern9", "rodas5p"])
+def test_depletion_does_not_run_through_its_pole(method, device):
+    problem = dk.ODEProblem(lambda t, y, k: -y / (k + y), (0, 1.05), {"x": 1})
+    k = np.logspace(-8 if method in ("auto", "rodas5p") else -6, -3, 12)
+    assert abs(dk.solve(problem, dk.grid(k=k), method=method, device=device).x).max() < 1e-8
+
+
+def test_a_divisor_may_still_change_sign():
+    problem = dk.ODEProblem(lambda t, y, k: -y / (k + y), (0, 3), {"x": 1})
+    assert_allclose(dk.solve(problem, dk.grid(k=[0])).x, -2, rtol=1e-6)
+
+
+def test_titration_keeps_to_its_root():
+    def titration(t, y):
+        return [-0.02, y[1] - 1e-14 / y[1] - y[0]]
+
+    problem = dk.ODEProblem(titration, (0, 1), [0.01, 0.01], mass=np.diag([1, 0]))
+    assert_allclose(dk.solve(problem, atol=[1e-12, 1e-20]).y[1], 1e-12, rtol=1e-4)
+    with pytest.warns(dk.SolveWarning, match="atol"):  # the root lies below the default
+        assert dk.solve(problem).t_final > 0.5
+
+
+@pytest.mark.parametrize("form", ["kernel", "python"])
+@pytest.mark.parametrize("method", ["auto", "rodas4"])
+def test_stiffness_that_switches_off(method, form):
+    def fun(t, y):
+        return [-(1 + 1e8 / (1 + y[1] ** 50)) * (y[0] - np.cos(t)), 1]
+
+    truth = solve_ivp(fun, (0, 5), [1, 0], "LSODA", rtol=1e-11, atol=1e-12).y[:, -1]
+    assert_allclose(
+        dk.solve(dk.ODEProblem(fun, (0, 5), [1, 0]), method=method, form=form).y, truth, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("rtol", [1e-6, 1e-8, 1e-11])
+def test_a_rectifier_conducts_at_every_peak(rtol):
+    def rectifier(t, y, load):
+        return (1e-14 * np.expm1((10 * np.sin(314 * t) - y) / 0.026) - y / load) / 1e-4
+
+    t, loads = np.linspace(0, 0.1, 41), np.geomspace(500, 1e4, 40)
+    ds = dk.solve(
+        dk.ODEProblem(rectifier, (0, 0.1), {"v": 0}), dk.grid(load=loads), t_eval=t, rtol=rtol
+    )
+    options = {"args": (loads,), "max_step": 1e-4, "rtol": 1e-10, "atol": 1e-10}
+    truth = solve_ivp(rectifier, (0, 0.1), 0 * loads, "LSODA", t, **options).y
+    assert_allclose(ds.v, truth, atol=max(200 * rtol, 1e-7))
+
+
+def test_forcing_that_is_off_does_not_bound_the_step():
+    def fun(t, y, a):
+        return a * np.sin(1e6 * t) + (np.cos(1e6 * t) if t < 1e-4 else 0) - y
+
+    assert dk.solve(dk.ODEProblem(fun, (0, 1), [1]), dk.grid(a=[0])).n_steps < 1000
+
+
+@pytest.mark.parametrize(
+    ("constraint", "x"),
+    [
+        (lambda x, z: 1e-14 * np.expm1((x - z) / 0.026) - z / 1e3, 12),
+        (lambda x, z: 1e-14 * np.expm1((x - z) / 0.026) - z / 1e3, 230),
+        (lambda x, z: 1e-3 * x - 1e-14 * np.expm1(z / 0.026), 1),
+        (lambda x, z: z * abs(z) - x, -1),
+        (lambda x, z: z**3 - x, 1),
+    ],
+)
+def test_an_algebraic_guess_of_zero(constraint, x):
+    problem = dk.ODEProblem(
+        lambda t, y: [-y[0], constraint(*y)], (0, 1), [x, 0], mass=np.diag([1, 0])
+    )
+    ds = dk.solve(problem, t_eval=[0, 1])
+    for found, level in zip(ds.y[:, 1], [x, x / np.e], strict=True):
+        ends = (level - 2, level) if level > 2 else (-2, 2)
+        assert_allclose(
+            found, scipy.optimize.brentq(lambda z, x=level: constraint(x, z), *ends), rtol=1e-5
+        )
+
+
+def test_a_banded_mass_matrix_stays_banded():
+    n = 300
+    mass = (4 * np.eye(n) + np.eye(n, k=1) + np.eye(n, k=-1)) / 6
+    ds = dk.solve(dk.ODEProblem(lambda t, y: -y, (0, 1), np.ones(n), mass=mass))
+    assert_allclose(ds.y, scipy.linalg.expm(-np.linalg.inv(mass)).sum(1), rtol=1e-5)
+    assert divider(Mass(mass, False)).cost < 10 * n

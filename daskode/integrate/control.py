@@ -38,7 +38,7 @@ class Control(ABC):
         """Prepare for a new member, whose slope is known."""
 
     @abstractmethod
-    def enter(self) -> None:
+    def enter(self, equations: Equations) -> None:
         """Read what the attempts do not change, so that work on it stays out of their loop."""
 
     @abstractmethod
@@ -85,7 +85,7 @@ class Adaptive(Control):
         start, end = self.member.span()
         atol, given = self.member.atol.get(), self.setting("first_step")
         size = ir.select(given > 0, given, self._first_step(equations, atol, end.since(start)))
-        self.size.set(ir.minimum(ir.maximum(size, 16 * start.resolution), self.setting("max_step")))
+        self.size.set(ir.maximum(size, 16 * start.resolution))
         self.memory.set(0)
         self.ceiling.set(math.log2(self.GROW))
         self.attempts_left.set(self.setting("max_steps").cast(self.member.integer))
@@ -121,8 +121,10 @@ class Adaptive(Control):
         size = rough.exp2(rough.log2(rtol) * (1 / self.method.error_order)) * 2 / rate
         return ir.select((rate > 0) & (size > 0), ir.minimum(size, 0.1 * span), 1e-4 * span)
 
-    def enter(self) -> None:
+    def enter(self, equations: Equations) -> None:
         self.stop, self.tolerances = self.member.stop.get(), self.member.atol.get()
+        self.equations, self.longest = equations, equations.longest_step()
+        self.size.set(ir.minimum(self.size.get(), self.longest))
 
     def propose(self) -> Interval:
         return self.member.time.get().toward(self.stop, self.size.get())
@@ -137,9 +139,13 @@ class Adaptive(Control):
             return self.algebra.fold("add", square, error, y, trial.y, self.tolerances)
 
         squares = total(trial.error())
-        if trial.dense_error and self.member.recipe.dense:
-            squares = squares + total(trial.dense_error())
-        self.squares = ir.select(trial.sound, squares, 0 * squares + 1e6)  # NaN stays NaN
+        if trial.dense_error and (self.member.recipe.dense or trial.doubtful):
+            # This estimate magnifies rounding, which no shorter step cures.
+            matters = step.size > 1e-4 * step.start.since(self.member.span()[0])
+            squares = squares + ir.select(matters, total(trial.dense_error()), 0)
+        can_approach = step.size > 1e3 * step.start.resolution
+        sound = trial.sound & ~(self.equations.crosses_pole(y, trial.y) & can_approach)
+        self.squares = ir.select(sound, squares, 0 * squares + 1e6)  # NaN stays NaN
         return self.squares <= self.member.model.n_states
 
     def update(self, step: Interval, accepted: Value) -> Value:
@@ -150,12 +156,12 @@ class Adaptive(Control):
         offset = self.memory.get() * proportional + (math.log2(self.SAFETY) + integral * target)
         change = ir.fma(level, -(integral + proportional), offset + proportional * target)
         change = ir.minimum(ir.maximum(change, math.log2(self.SHRINK)), self.ceiling.get())
-        # A step with a small error is turned down only when its interpolant is not finite.
+        # A step with a small error is turned down only when its interpolant is unsound.
         finite = accepted | ((self.squares > n) & (self.squares < math.inf))
         size = step.size * ir.select(finite, rough.exp2(change), -self.SHRINK)
         arrived = accepted & step.last
         # A step cut short by a stop says little about the next one.
-        size = ir.select(arrived, self.size.get(), ir.minimum(size, self.setting("max_step")))
+        size = ir.select(arrived, self.size.get(), ir.minimum(size, self.longest))
         self.size.set(size)
         self.ceiling.set(ir.select(accepted, math.log2(self.GROW), 0, self.real))
         self.attempts_left.set(left := self.attempts_left.get() - 1)
@@ -231,7 +237,7 @@ class Fixed(Control):
         self.goal.set(choose(fits, stop, now.plus_steps(count, dt)))
         self.taken.set(0)
 
-    def enter(self) -> None:
+    def enter(self, equations: Equations) -> None:
         with self.kernel.when(self.count.get().eq(0)):
             self._plan_leg()
         self.leg = self.member.time.get(), self.size.get(), self.count.get()

@@ -11,8 +11,8 @@ from ..algebra import Vector
 from ..ir import Function, Value
 from ..ir.exponentials import share_exponentials
 from ..methods.base import Linearization, NewtonGoal
-from . import rough
-from .linear import DenseMatrix, Derivatives, SparseMatrix, multiplier
+from . import hazards, rough
+from .linear import DenseMatrix, Derivatives, SparseMatrix, divider, multiplier
 from .member import Member
 
 # Compile time grows with the code, and beyond this a copy of a function at each use gains nothing.
@@ -32,11 +32,15 @@ class Functions:
             # float32 has no digits to spare.
             rhs = share_exponentials(self.rhs) if member.real == ir.F64 else self.rhs
             self.prepare, self.rhs = rhs.split(2)
+        self.period = self.crosses_pole = None
+        if isinstance(self.rhs, Function) and member.recipe.adaptive:
+            self.period = hazards.shortest_period(self.rhs)
+            self.crosses_pole = hazards.pole_crossing(self.rhs)
         # A method that takes no mass matrix solves y' = M⁻¹ f.
         self.mass = model.mass if takes_mass else None
         self.inverse_mass = None
         if model.mass is not None and not takes_mass:
-            self.inverse_mass = multiplier(model.mass.inverse)
+            self.inverse_mass = divider(model.mass)
             if isinstance(self.rhs, Function):
                 slope = self.inverse_mass.inline([self.rhs.graph()])
                 self.rhs, self.inverse_mass = Function.of(self.rhs.sizes, slope), None
@@ -64,7 +68,7 @@ class Equations:
     ):
         self.member, self.functions, self.window = member, functions, window
         self.algebra, self.epsilon = member.algebra, float(np.finfo(member.real).eps)
-        self.rtol = member.recipe.setting("rtol")
+        self.rtol, self.adaptive = member.recipe.setting("rtol"), member.recipe.adaptive
         self.constants = [member.inputs.get(), modes]
         if functions.prepare:
             # What depends on the inputs and modes alone is computed here, not at every stage.
@@ -85,6 +89,20 @@ class Equations:
         return (
             self.call(self.functions.inverse_mass, slope) if self.functions.inverse_mass else slope
         )
+
+    def longest_step(self) -> Value:
+        """``max_step``, or less if the stages would sample a period of the forcing too thinly."""
+        longest, functions = self.member.recipe.setting("max_step"), self.functions
+        if not functions.period:
+            return longest
+        period = self.algebra.element(self.call(functions.period, *self.constants, uses=1), 0)
+        return ir.minimum(period * (functions.stages / 100), longest)
+
+    def crosses_pole(self, y0: Vector, y1: Vector) -> Value:
+        if not self.functions.crosses_pole:
+            return ir.const(False, ir.BOOL)
+        args = y0, y1, self.member.atol.get(), *self.constants
+        return self.algebra.element(self.call(self.functions.crosses_pole, *args, uses=1), 0) > 0
 
     def carry(self) -> Vector | None:
         return self.member.carry.get() if self.member.recipe.compensated else None
@@ -110,7 +128,7 @@ class Equations:
 
     def newton_goal(self) -> NewtonGoal:
         noise = 4 * self.epsilon * self.member.model.n_states / self.rtol
-        if self.member.recipe.adaptive:
+        if self.adaptive:
             return NewtonGoal(0.03, ir.maximum(noise, 1e-6), 8)
         return NewtonGoal(
             1e-8, noise, 50

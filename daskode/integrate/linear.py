@@ -7,6 +7,7 @@ matrix is not diagonal and regular, because its diagonal may be zero however sho
 
 from __future__ import annotations
 
+import functools
 import math
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -35,6 +36,22 @@ def multiplier(matrix: np.ndarray) -> Function:
     (x,) = ir.params([matrix.shape[1]])
     rows = [[float(row[j]) * x[j] for j in np.flatnonzero(row)] for row in matrix]
     return Function.of([len(x)], [sum(terms, ir.const(0, F64)) for terms in rows])
+
+
+def divider(mass: Mass) -> Function:
+    """The solution of ``M x = b``, through factors, which are banded if M is."""
+    from scipy.linalg import lu
+
+    order, lower, upper = lu(mass.balanced, p_indices=True)
+    (b,), n = ir.params([len(order)]), len(order)
+    x = [b[i] * float(mass.row_scales[i]) for i in np.argsort(order)]
+    for i, j in zip(*np.nonzero(np.tril(lower, -1)), strict=True):
+        x[i] = x[i] - float(lower[i, j]) * x[j]
+    for i in reversed(range(n)):
+        for j in np.flatnonzero(upper[i])[1:]:
+            x[i] = x[i] - float(upper[i, j]) * x[j]
+        x[i] = x[i] * float(1 / upper[i, i])
+    return Function.of([n], x)
 
 
 def sparse_plan(rhs: Function | External, mass: Mass | None) -> SparseLU | None:
@@ -86,6 +103,22 @@ class Derivatives:
             scales.append(abs(own) + abs(slope))
         factors, growth = self.sparse.factor(matrix, scales)
         return Function.of(sizes, [*factors, growth])
+
+    @cached_property
+    def softening(self) -> Function:
+        """``(..., [t1, shift], y1)`` gives the most that a diagonal entry shrinks over a step."""
+        t, y, constants, (t1, shift), y1 = ir.params(
+            sizes := (*self.rhs.sizes, 2, self.rhs.n_results)
+        )
+        rows = self._of_rhs({state: {i: ir.const(1, F64)} for i, state in enumerate(y)})
+        own = [
+            shift * (1.0 if self.mass is None else float(self.mass.matrix[i, i]))
+            for i in range(len(y))
+        ]
+        entries = [abs(own[i]) + abs(row[i]) for i, row in enumerate(rows) if i in row]
+        later = Function.of(sizes, entries).inline([[t1], y1, constants, [t1, shift], y1])
+        ratios = [a / b for a, b in zip(entries, later, strict=True) if a is not b]
+        return Function.of(sizes, [functools.reduce(ir.maximum, ratios, ir.const(1, F64))])
 
     @cached_property
     def solver(self) -> Function:
@@ -144,6 +177,13 @@ class SparseMatrix(Jacobian):
         growth = self.algebra.element(self.factors, self.derivatives.factors.n_results - 1)
         # A shorter step strengthens the diagonal, so rejecting this one cures a bad pivot.
         self.sound = growth < equations.epsilon ** (-2 / 3)
+        self.shift = shift
+
+    def holds_until(self, t: Value, y: Vector) -> Value | None:
+        algebra, equations = self.algebra, self.equations
+        end = algebra.pack([algebra.element(equations.arguments(t, y)[0], 0), self.shift])
+        args = *equations.arguments(self.t, self.y), end, y
+        return ~(algebra.element(equations.call(self.derivatives.softening, *args, uses=1), 0) > 30)
 
     def solve(self, b: Vector) -> Vector:
         return self.equations.call(self.derivatives.solver, self.factors, b)
@@ -161,3 +201,6 @@ class DenseMatrix(Jacobian):
 
         self.solve = DenseLU(self.algebra, self.n, column).solve
         self.sound = ir.const(True, ir.BOOL)
+
+    def holds_until(self, t: Value, y: Vector) -> Value | None:
+        return None

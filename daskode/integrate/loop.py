@@ -114,7 +114,7 @@ class _Loop:
 
     def make_attempts(self, equations: Equations) -> None:
         kernel, member, control = self.kernel, self.member, self.control
-        control.enter()
+        control.enter(equations)
         direction = member.direction()
         # Where nothing else needs the slope at a step's end, the next step takes it itself, and
         # the loop holds fewer registers.
@@ -126,7 +126,7 @@ class _Loop:
             t, h = direction * step.start.high, direction * step.size
             slope = member.slope.get() if carried else equations.slope(t, y)
             trial = self.method.step(equations, t, y, slope, h)
-            accepted = self.saver.during(step, y, trial, control.accepts(y, trial, step))
+            accepted = self.saver.during(equations, step, y, trial, control.accepts(y, trial, step))
             with kernel.when(accepted, likely=True):
                 if self.recipe.compensated and trial.increment is not None:
                     left = self.algebra.map(

@@ -10,6 +10,7 @@ from ..ir import Value
 from ..methods import Trial
 from ..status import Status
 from .clock import Interval, Timeline
+from .equations import Equations
 from .member import Member
 
 
@@ -37,10 +38,12 @@ class Saver:
                 self._write(None, ir.const(False, ir.BOOL))
                 times.advance(member.direction())
 
-    def during(self, step: Interval, y: Vector, trial: Trial, accepted: Value) -> Value:
+    def during(
+        self, equations: Equations, step: Interval, y: Vector, trial: Trial, accepted: Value
+    ) -> Value:
         """Write the outputs from a step's start until just before its end.
 
-        Returns ``accepted``, less the steps whose interpolant is needed but is not finite.
+        Returns ``accepted``, less the steps whose interpolant is needed but is unsound.
         """
         member, times, kernel = self.member, self.times, self.kernel
         if not times:
@@ -48,9 +51,13 @@ class Saver:
         verdict = kernel.variable(accepted)
         with kernel.when(accepted & (times.upcoming.get().since(step.end) < 0)):
             dense = trial.dense()
-            verdict.set(finite := self.algebra.all_finite(dense[-1]))
+            sound = self.algebra.all_finite(dense[-1])
+            if trial.dense_gap and equations.adaptive:
+                # Its own stages can meet something, such as a spike, that the step passed over.
+                sound &= equations.size_of(trial.dense_gap(), y) < 100 * member.model.n_states
+            verdict.set(sound)
             direction, inverse = member.direction(), 1 / step.size
-            with kernel.when(finite, likely=True), kernel.loop():
+            with kernel.when(sound, likely=True), kernel.loop():
                 time = times.upcoming.get()
                 theta = ir.maximum(time.since(step.start) * inverse, 0)
                 state = self.algebra.map(lambda *terms: _horner(theta, terms), y, *dense)

@@ -26,7 +26,9 @@ def hand_over_if_stiff(equations: Equations, size: Value, attempts_left: Value) 
     price = (
         3 + n / 10 if isinstance(equations.functions.rhs, ir.Function) else 2 + n / 5 + n * n / 300
     )
-    faster = (smooth_step > 5 * price * size) & (span_left > _WORTHWHILE_STEPS * size)
+    faster = (smooth_step > 35 / equations.functions.stages * price * size) & (
+        span_left > _WORTHWHILE_STEPS * size
+    )
     runs_out = span_left > 0.5 * attempts_left * size
     with member.kernel.when(faster | runs_out):
         # Size times rate is near 3 where stability limits the step, and else far less.

@@ -82,4 +82,6 @@ def evaluate(op: str, type: str, args: list[Any]) -> Any:
         return args[0].astype(type)
     if op == "bitcast":
         return args[0].view(type)
-    return MEANINGS[op](*args)
+    result = MEANINGS[op](*args)
+    # CuPy takes NumPy's scalars, but not its arrays of no dimensions.
+    return result[()] if isinstance(result, np.ndarray) else result

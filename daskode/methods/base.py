@@ -26,6 +26,9 @@ class Linearization(Protocol):
 
     def solve(self, b: Vector) -> Vector: ...
 
+    def holds_until(self, t: Value, y: Vector) -> Value | None:
+        """Whether the matrix at a later point is not far smaller, or None if that is not known."""
+
     def time_derivative(self) -> Vector | None:
         """∂f/∂t, or None if that is zero."""
 
@@ -35,6 +38,9 @@ class System(Protocol):
 
     @property
     def algebra(self) -> Algebra: ...
+
+    @property
+    def adaptive(self) -> bool: ...
 
     def slope(self, t: Value, y: Vector) -> Vector: ...
 
@@ -72,6 +78,10 @@ class Trial:
         Whether the equations of its stages were solved.
     dense_error
         Builds an estimate of the interpolant's error, if ``error`` does not bound that.
+    doubtful
+        Whether ``error`` may be far too small, so that ``dense_error`` is needed without outputs.
+    dense_gap
+        Builds the distance from the interpolant to a cruder one, if it has stages of its own.
     """
 
     y: Vector
@@ -81,6 +91,8 @@ class Trial:
     increment: Vector | None = None
     sound: Value = const(True, BOOL)
     dense_error: Callable[[], Vector] | None = None
+    doubtful: bool = False
+    dense_gap: Callable[[], Vector] | None = None
 
 
 def advance(

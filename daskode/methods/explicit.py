@@ -6,6 +6,7 @@ err  =      h Σ b_error[i] k[i]
 y(t + θh) = y0 + h Σ k[i] Σ P[i][m] θ^(m+1)
 """
 
+import functools
 import operator
 from typing import Any
 
@@ -44,11 +45,17 @@ class ExplicitRungeKutta(Method):
             # A step to where f is not finite must fail, though f there has no weight.
             return algebra.combine(self.b_error, k, base=slope1, finish=lambda f, e: h * e + 0 * f)
 
+        @functools.cache
         def dense() -> list[Vector]:
             add_stages(len(self.c))
             return interpolant(algebra, self.P, k, h)
 
-        return Trial(y1, slope1, error, dense, increment)
+        def gap() -> Vector:
+            powers = [-(self.c[-1] ** (m + 1)) for m in range(len(self.P[0]))]
+            return algebra.combine(powers, dense(), base=algebra.combine(self.A[-1], k, h))
+
+        own_stages = len(self.c) > self.end_stage + 1
+        return Trial(y1, slope1, error, dense, increment, dense_gap=gap if own_stages else None)
 
 
 def interpolant(algebra: Algebra, P: list[list[float]], k: list[Vector], h: Value) -> list[Vector]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import ir
 from ..algebra import Vector
 from ..ir import Value
 from .base import Method, System, Trial, advance, numbers, stiff_trial
@@ -52,6 +53,8 @@ class Rosenbrock(Method):
             return algebra.combine(self.b_error, u, base=slope1, finish=lambda f, e: e + 0 * f)
 
         dense = functools.cache(lambda: [algebra.combine(weights, u) for weights in self.P])
-        return stiff_trial(
-            system, matrix, t, y, h, Trial(y1, slope1, error, dense, increment, matrix.sound)
-        )
+        # A matrix from where the problem was far stiffer damps the step and its error alike.
+        holds = matrix.holds_until(t + h, y1) if system.adaptive else ir.const(True, ir.BOOL)
+        sound = matrix.sound if holds is None else matrix.sound & holds
+        trial = Trial(y1, slope1, error, dense, increment, sound, doubtful=holds is None)
+        return stiff_trial(system, matrix, t, y, h, trial)

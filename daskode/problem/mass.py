@@ -40,22 +40,30 @@ class Mass:
         )
 
     @cached_property
+    def _null_spaces(self) -> tuple[np.ndarray, np.ndarray]:
+        """Projectors on the left and the right null space of the balanced matrix."""
+        if self.is_regular_diagonal:
+            return np.zeros_like(self.matrix), np.zeros_like(self.matrix)
+        columns = _scales(self.balanced, 0)
+        left, values, right = np.linalg.svd(self.balanced * columns)
+        null = values <= 1e-14 * len(values)
+        bases = left[:, null], np.linalg.qr(columns[:, None] * right[null].T)[0]
+        first, second = (np.where(np.abs(x @ x.T) < 1e-14, 0, x @ x.T) for x in bases)
+        return first, second
+
+    @property
     def projector(self) -> np.ndarray:
         """Takes ``f`` to the part of it that the constraints set to zero, in balanced rows."""
-        if self.is_regular_diagonal:
-            return np.zeros_like(self.matrix)
-        left, values, _ = np.linalg.svd(self.balanced * _scales(self.balanced, 0))
-        null = left[:, values <= 1e-14 * len(values)]
-        projector = null @ null.T
-        return np.where(np.abs(projector) < 1e-14, 0, projector) * self.row_scales
+        return self._null_spaces[0] * self.row_scales
+
+    @property
+    def free(self) -> np.ndarray:
+        """Takes a change of the state to the part of it that leaves ``M y`` as it is."""
+        return self._null_spaces[1]
 
     @cached_property
     def singular(self) -> bool:
         return bool(self.projector.any())
-
-    @cached_property
-    def inverse(self) -> np.ndarray:
-        return np.linalg.inv(self.balanced) * self.row_scales
 
 
 def _scales(matrix: np.ndarray, axis: int) -> np.ndarray:

@@ -19,6 +19,18 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+_ADVICE = {
+    "max_steps": "raise max_steps. If the problem is stiff, name a stiff method such as rodas5p.",
+    "step_too_small": "the solution may blow up at t_final, rtol may be too tight, "
+    "or a state that matters may be smaller than atol.",
+    "not_finite": "the model has no finite value near t_final. With dt, the step may be too "
+    "long, or the problem stiff, which method='auto' notices only without dt.",
+    "bad_input": "an input is NaN, or an initial value or the span is not finite.",
+    "inconsistent": "the constraints have no root near y0, or the DAE's index is above 1.",
+    "not_converged": "take a smaller dt, or leave it out.",
+}
+
+
 @dataclass(frozen=True)
 class Field:
     """A variable of the result. ``dims`` and ``shape`` are what follows those of the sweep."""
@@ -114,7 +126,8 @@ class Summary:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(self.failures.items()))
         warnings.warn(
             f"{sum(self.failures.values()):,} of {sweep.size:,} members failed ({causes})"
-            f"{', such as the one with ' if inputs else ''}{inputs}. See the variable 'status'.",
+            f"{', such as the one with ' if inputs else ''}{inputs}. See the variable 'status'."
+            + "".join(f"\n{cause}: {_ADVICE[cause]}" for cause in sorted(self.failures)),
             SolveWarning,
             stacklevel=3,
         )

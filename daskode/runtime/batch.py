@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -100,9 +99,9 @@ class Batch:
         xp: Any = np,
     ):
         self.job, self.count, self.threads, self.report, self.xp = job, count, threads, report, xp
-        self.columns, real = columns, job.recipe.real
-        times = [columns[i] for i in job.recipe.low_inputs]
-        columns = [*columns, *(Column(low_part(c.values, real), c.repeat) for c in times)]
+        self.columns, columns, real = columns, list(columns), job.recipe.real
+        for i in job.recipe.low_inputs:
+            columns.append(Column(low_part(columns[i].values, real), columns[i].repeat))
         self.layout: list[int] = []
         self.inputs = xp.empty(sum([len(column.values) for column in columns]) or 1, real)
         offset = 0
@@ -112,5 +111,5 @@ class Batch:
             self.inputs[offset : offset + len(values)] = _narrowed(values) if narrows else values
             offset += len(values)
 
-    def ints(self, origin: int = 0, count: float = math.inf) -> np.ndarray:
-        return self.job.settings.ints(int(min(count, self.count)), origin, self.layout)
+    def ints(self, origin: int = 0, count: int | None = None) -> np.ndarray:
+        return self.job.settings.ints(count or self.count, origin, self.layout)

@@ -75,7 +75,8 @@ class _Code:
 
 
 def _address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    # Several times faster than NumPy's own ways, which would be a third of a small call.
+    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0  # type: ignore[arg-type]
 
 
 class _Run:
@@ -86,8 +87,12 @@ class _Run:
     def __init__(self, batch: Batch, code: _Code):
         self.batch, self.code, self.job = batch, code, batch.job
         self.arrays = batch.job.allocate(batch.count)
-        self.buffers = self.job.buffers | self.arrays
-        self.buffers |= {"inputs": batch.inputs, "ints": batch.ints()}
+        self.buffers = {
+            "inputs": batch.inputs,
+            "ints": batch.ints(),
+            **self.job.buffers,
+            **self.arrays,
+        }
         self.lock = threading.Lock()
         self.next, self.threads, self.cancelled = 0, 1, False
 

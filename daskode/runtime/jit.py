@@ -40,8 +40,10 @@ def _machine(target: tuple[str, str, str]) -> llvm.TargetMachine:
     )
 
 
-def compile_text(text: str, target: tuple[str, str, str] | None = None) -> bytes:
-    """Compile a module to an object file, for this host unless ``target`` is given."""
+def compile_text(
+    text: str, target: tuple[str, str, str] | None = None, assembly: bool = False
+) -> bytes:
+    """Compile a module to an object file, or to assembly text, for this host or for ``target``."""
     machine = _machine(target or host())
     with llvm.parse_assembly(text, llvm.create_context()) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -51,7 +53,7 @@ def compile_text(text: str, target: tuple[str, str, str] | None = None) -> bytes
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        return machine.emit_object(module)
+        return machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
 
 
 @cache

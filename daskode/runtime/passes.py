@@ -19,9 +19,10 @@ def solve(device: Device, batch: Batch) -> Arrays:
     if not batch.count:
         return job.allocate(0, xp)
     arrays = device.solve(batch)
-    if not job.recipe.hands_over or arrays["status"].min() != STIFF:
+    status = arrays["status"][0]
+    if not job.recipe.hands_over or status[status.argmin()] != STIFF:
         return arrays
-    stiff, second = xp.flatnonzero(arrays["status"][0] == STIFF), job.for_stiff_members
+    stiff, second = xp.flatnonzero(status == STIFF), job.for_stiff_members
     batch.report(-len(stiff))
     if objection := registry.objection(device, second.recipe):
         if xp is not np:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import threading
 from typing import Any
@@ -54,8 +55,9 @@ def devices(client: Any = None) -> Any:
     return [device for kind in KINDS for device in _of_kind(kind)[0]]
 
 
-def parse(name: object) -> tuple[str, int | None]:
-    match = re.fullmatch(r"([a-z]+)(?::(\d+))?", str(name).lower())
+@functools.lru_cache(maxsize=64)
+def parse(name: str) -> tuple[str, int | None]:
+    match = re.fullmatch(r"([a-z]+)(?::(\d+))?", name.lower())
     if not match or match[1] not in ("auto", *KINDS) or (match[1] == "auto" and match[2]):
         raise ValueError(
             f"device must be 'auto' or one of {', '.join(KINDS)}, with an optional ':index', "
