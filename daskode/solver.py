@@ -71,7 +71,7 @@ class Solver:
         if inputs.keys() != set(self.inputs):
             raise TypeError(f"this solver takes the inputs {list(self.inputs)}, not {list(inputs)}")
         job, cupy = self._job, sys.modules.get("cupy")
-        on_gpu = [x for x in inputs.values() if cupy and isinstance(x, cupy.ndarray)]
+        on_gpu = [x for x in inputs.values() if isinstance(x, cupy.ndarray)] if cupy else []
         xp: Any = cupy if on_gpu else np
         columns, lengths = [], {}
         for name in self.inputs:
@@ -83,7 +83,7 @@ class Solver:
                 )
             if values.ndim:
                 lengths[name] = len(values)
-            columns.append(Column(values.reshape(-1)))
+            columns.append(Column(values if values.ndim else values[None]))
         count, *others = set(lengths.values()) or [1]
         if others:
             raise ValueError(f"the inputs must be of one length, but have {lengths}")

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 import os
+import struct
 import threading
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,17 +17,21 @@ import numpy as np
 
 from ..codegen import llvm
 from ..integrate import Recipe, build_kernel
+from ..integrate.layout import LAUNCH
 from ..integrate.loop import UNROLLED_STATES
 from . import cache, externals, jit, stepwise
-from .batch import Arrays, Batch
+from .batch import Arrays, Batch, Job
 from .device import Device
 
 # Instructions in a launch. The first is short, and alone, as most of it would pass before another
 # thread could start. The others end often enough for Ctrl-C.
 _FIRST_LAUNCH, _LAUNCH = 200_000, 30_000_000
+_COUNTER, _SETTINGS = ctypes.c_int32 * 2, ctypes.c_int64 * len(LAUNCH)
 _LARGEST_PIECE = 2**16
 # With this many states, a few lanes give a model of whole arrays enough to do at each call.
 _MANY_STATES = 256
+
+_job_addresses: weakref.WeakKeyDictionary[Job, dict[str, int]] = weakref.WeakKeyDictionary()
 
 
 def cores() -> int:
@@ -71,12 +78,12 @@ class _Code:
 
         binary, self.memory = cache.on_disk(f"{jit.identity()} {self.lanes} {recipe.digest}", build)
         self.code = jit.Code(binary)
-        self.buffers = [name for group in recipe.buffers() for name in group]
+        self.in_order = operator.itemgetter(*[name for group in recipe.buffers() for name in group])
 
 
-def _address(array: np.ndarray) -> int:
+def _address(array: Any) -> int:
     # Several times faster than NumPy's own ways, which would be a third of a small call.
-    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0  # type: ignore[arg-type]
+    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0
 
 
 class _Run:
@@ -87,17 +94,16 @@ class _Run:
     def __init__(self, batch: Batch, code: _Code):
         self.batch, self.code, self.job = batch, code, batch.job
         self.arrays = batch.job.allocate(batch.count)
-        self.buffers = {
-            "inputs": batch.inputs,
-            "ints": batch.ints(),
-            **self.job.buffers,
-            **self.arrays,
-        }
+        self.own = {"inputs": batch.inputs, "ints": batch.ints(), **self.arrays}
+        if self.job not in _job_addresses:
+            _job_addresses[self.job] = {name: _address(x) for name, x in self.job.buffers.items()}
+        self.addresses = _job_addresses[self.job] | {n: _address(x) for n, x in self.own.items()}
         self.lock = threading.Lock()
         self.next, self.threads, self.cancelled = 0, 1, False
 
     def all(self) -> Arrays:
-        with externals.of(self.job.recipe.model) as (most_threads, supply):
+        most_threads, supply, lock = externals.of(self.job.recipe.model)
+        with lock:
             vector = _Vector(self, supply())
             self.next = vector.launch(0, min(self.batch.count, 2**30), _FIRST_LAUNCH)
             if self.next == self.batch.count and not vector.unfinished:
@@ -147,14 +153,14 @@ class _Vector:
     def __init__(self, run: _Run, callbacks: Sequence[externals.Callback]):
         self.run, self.callbacks, self.unfinished = run, callbacks, False
         self.memory = np.zeros(run.code.memory + llvm.ALIGNMENT, np.uint8)
-        self.counter, self.settings = (ctypes.c_int32 * 2)(), (ctypes.c_int64 * 4)()
+        self.counter, self.settings = _COUNTER(), _SETTINGS()
         own = {"counter": ctypes.addressof(self.counter), "launch": ctypes.addressof(self.settings)}
-        addresses = [own.get(name) or _address(run.buffers[name]) for name in run.code.buffers]
+        addresses = run.code.in_order(run.addresses | own)
         start = _address(self.memory)
         self.args: tuple[Any, ...] = (
-            (ctypes.c_void_p * len(addresses))(*addresses),
+            struct.pack(f"{len(addresses)}P", *addresses),
             start + -start % llvm.ALIGNMENT,
-            (ctypes.c_void_p * 2)(*[callback.address for callback in callbacks]),
+            struct.pack(f"{len(callbacks)}P", *[callback.address for callback in callbacks]),
         )
 
     def launch(self, first: int, count: int, instructions: int, drain: bool = True) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ..problem.model import Model
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), *[ctypes.c_int64] * 3)
+_NO_LOCK = contextlib.nullcontext()
 _BITS = 1 << np.arange(63)
 
 
@@ -53,20 +54,16 @@ class _PythonCallback(Callback):
             self.error, out[...] = error, np.nan
 
 
-@contextlib.contextmanager
-def of(model: Model) -> Iterator[tuple[int, Callable[[], list[Callback]]]]:
-    """How many threads may call a model at once, and what makes the callbacks for each."""
+def of(model: Model) -> tuple[int, Callable[[], list[Callback]], Any]:
+    """How many threads may call a model at once, what makes the callbacks for each, and a lock."""
     if model.externals is None:
-        yield sys.maxsize, list
-    elif model.form == "numba":
+        return sys.maxsize, list, _NO_LOCK
+    if model.form == "numba":
         jitted = model.externals.jitted()
-        with jitted.lock or contextlib.nullcontext():
-            yield 1 if jitted.lock else sys.maxsize, lambda: [*map(Callback, jitted.addresses)]
-    else:
+        threads = 1 if jitted.lock else sys.maxsize
+        return threads, lambda: [*map(Callback, jitted.addresses)], jitted.lock or _NO_LOCK
 
-        def supply() -> list[Callback]:
-            return [
-                *map(_PythonCallback, model.externals.callbacks(np), [model.rhs, model.outputs])
-            ]
+    def supply() -> list[Callback]:
+        return [*map(_PythonCallback, model.externals.callbacks(np), [model.rhs, model.outputs])]
 
-        yield 1 if model.form == "python" else sys.maxsize, supply
+    return 1 if model.form == "python" else sys.maxsize, supply, _NO_LOCK
