@@ -82,10 +82,11 @@ def test_order_on_a_dae(method, order, device):
     problem = dk.ODEProblem(dae, (0, 1), dae_solution(0), mass=MASS)
     errors = [
         np.abs(dk.solve(problem, method=method, dt=dt, device=device).y - dae_solution(1)).max()
-        for dt in (1 / 32, 1 / 64)
+        for dt in (1 / 16, 1 / 256)  # far apart, as two terms of the error cancel near 1 / 64
     ]
-    print(f"{method}: order {float(np.log2(errors[0] / errors[1])):.2f} on a DAE")
-    assert np.log2(errors[0] / errors[1]) > order - 0.3
+    found = float(np.log2(errors[0] / errors[1])) / 4
+    print(f"{method}: order {found:.2f} on a DAE")
+    assert abs(found - order) < 0.3
 
 
 @pytest.mark.parametrize("form", ["kernel", "python"])

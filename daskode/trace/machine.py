@@ -131,12 +131,14 @@ class Machine:
         if target < frame.position and frame.code.instructions[target].name != "FOR_ITER":
             spins, decisions = frame.spins
             frame.spins = spins + (len(self.path.decisions) > decisions), len(self.path.decisions)
+            body = frame.code.instructions[target : frame.code.loop_ends[target] + 1]
             if self.rough and spins > 1:
                 file = frame.function.__code__.co_filename
-                body = frame.code.instructions[target : frame.code.loop_ends[target] + 1]
                 self.cut_loops |= {(file, instruction.line) for instruction in body}
                 raise _Cut
             if spins > MAX_SPINS:
+                # The message should show the line with `while`.
+                frame.position = target + 1 + min(range(len(body)), key=lambda i: body[i].line)
                 raise Untraceable(
                     "how often this loop repeats depends on the time, state or inputs"
                 )
