@@ -77,3 +77,24 @@ solver(k=[1.0] * 10**5)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=100)
     assert run.stderr.strip().endswith(b"KeyboardInterrupt")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reserves address space")
+def test_code_and_its_constants_are_loaded_side_by_side():
+    # The holes that fit a page of constants lie gigabytes from any that is large enough for code.
+    script = """
+import math, mmap, daskode as dk
+from daskode.runtime import jit
+
+def load(binary, load=jit.Code):
+    sizes = [4096] * 30000 + [2**33] + [4096] * 1000
+    spaces = [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in sizes]
+    for hole in spaces[29900:30000:2]:
+        hole.close()
+    return load(binary)
+
+jit.Code = load
+problem = dk.ODEProblem(lambda t, y: -1.5 * y + 0 * math.erf(y[0]), (0, 1), [1])
+assert abs(dk.Solver(problem, device="cpu")()["y"] - 0.22313016) < 1e-6
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import sys
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -11,6 +12,9 @@ import llvmlite.binding as llvm
 # ctypes releases the GIL during a call through this type.
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _library_numbers = itertools.count()
+# The fastest code reaches its constants by 32-bit offsets. JITLink loads them in one block with it,
+# but the older linker, which is all that Windows has, may put them gigabytes apart.
+_ONE_BLOCK = sys.platform != "win32"
 
 
 @cache
@@ -36,7 +40,7 @@ def vector_bytes() -> int:
 def _machine(target: tuple[str, str, str]) -> llvm.TargetMachine:
     triple, cpu, features = target
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu, features, opt=2, reloc="pic", codemodel="small" if _ONE_BLOCK else "large", jit=True
     )
 
 
@@ -58,7 +62,7 @@ def compile_text(
 
 @cache
 def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(_machine(host()))
+    return llvm.create_lljit_compiler(_machine(host()), use_jit_link=_ONE_BLOCK)
 
 
 class Code:
