@@ -49,8 +49,8 @@ class Column:
         return len(self.values)
 
     def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, Symbol):
-            return self.values[min(max(int(index), 0), len(self) - 1)]
+        # A fixed index reads the buffer too, so that new contents change no code.
+        index = Symbol(real(index))
         if not self.offsets:
             return self._choose(index, 0, len(self))
         inside = ir.minimum(ir.maximum(real(index), 0), len(self) - 1)  # NaN becomes 0
@@ -64,6 +64,8 @@ class Column:
         middle = (start + end) // 2
         if middle == start:
             return self.values[start]
+        if index.value.op == "const":
+            return self.values[min(max(int(index.value.attr), 0), len(self) - 1)]
         lower, upper = self._choose(index, start, middle), self._choose(index, middle, end)
         return choose(index < middle, lower, upper)
 
