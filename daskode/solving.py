@@ -12,7 +12,7 @@ import numpy as np
 
 from .cluster import chunks as chunking
 from .cluster.plan import Plan, check_chunks, make_plan
-from .cluster.tasks import Region, Task, current_worker, identity
+from .cluster.tasks import Region, Task, allowed_threads, current_worker, identity
 from .options import Options
 from .problem.build import Builder
 from .problem.inputs import Column
@@ -151,9 +151,8 @@ class _Run:
     ):
         builder = Builder(problem)
         sweep = Sweep.read(sweep, builder.binding.find, builder.binding.refuse)
-        threads = options.threads
-        if worker := current_worker():
-            threads = min(threads or worker.state.nthreads, worker.state.nthreads)
+        # Taken now, as the threads that solve chunks here cannot see the worker.
+        threads, worker = allowed_threads(options.threads), current_worker()
         self.sweep = sweep = _loaded(sweep) if sweep.lazy and (eager or worker) else sweep
         self.chunks = check_chunks(chunks, sweep)
         examples = sweep.inputs.split([*map(Column, sweep.members(sweep.spread(8)))])

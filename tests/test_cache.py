@@ -61,7 +61,9 @@ def test_new_table_contents_compile_nothing(builds):
 
 def test_new_interpolated_data_compiles_nothing(builds):
     for knots, values in [([0, 1, 3], [1, 2, 5]), ([0, 2.5, 3], [7, 4, 6])]:
-        problem = dk.ODEProblem(lambda t, y, *data: np.interp(t, *data), (0, 3), {"x": 0}, (knots, values))
+        problem = dk.ODEProblem(
+            lambda t, y, *data: np.interp(t, *data), (0, 3), {"x": 0}, (knots, values)
+        )
         assert dk.solve(problem).x == pytest.approx(np.trapezoid(values, knots))
     assert len(builds) == 1
 

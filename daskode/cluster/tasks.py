@@ -27,6 +27,12 @@ def current_worker() -> Any:
     return getattr(thread_state, "execution_state", {}).get("worker")
 
 
+def allowed_threads(threads: int | None) -> int | None:
+    """A task uses no more cores than its worker has threads."""
+    worker = current_worker()
+    return min(threads or sys.maxsize, worker.state.nthreads) if worker else threads
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """What every chunk of a solve shares. It holds IR, not the functions that were traced."""
@@ -40,9 +46,7 @@ class Task:
     ) -> tuple[dict[str, np.ndarray], Summary]:
         """The variables for a box of members, from its ``Sweep.blocks``."""
         job, shape = self.job, tuple(axis.stop - axis.start for axis in region)
-        threads = self.threads
-        if worker := current_worker():
-            threads = min(threads or sys.maxsize, worker.state.nthreads)
+        threads = allowed_threads(self.threads)
         columns = columns_of([np.asarray(block) for block in blocks], shape)
         batch = Batch(
             job, int(np.prod(shape)), job.recipe.model.inputs.split(columns), threads, report
