@@ -12,7 +12,8 @@ from ..inspection import StoreStatus
 from ..runtime import registry
 from ..version import __version__
 from . import demo, flags, run
-from .reporting import UNFINISHED, connect, explained
+from .reporting import UNFINISHED, explained
+from .scheduler import connect, scheduler_option
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -43,7 +44,7 @@ def status(store: str, storage_options: dict[str, Any], as_json: bool) -> None:
 
 @main.command()
 @click.option("--check", is_flag=True, help="Have each solve a problem with known answers.")
-@flags.scheduler
+@scheduler_option
 @explained()
 def devices(check: bool, scheduler: str | None) -> None:
     """List the devices that can solve, and what to install for others.

@@ -115,6 +115,3 @@ storage_options = option(
     metavar="NAME=VALUE",
     help="For fsspec, with a URL. Other users can see a command, so keep keys in the environment.",
 )
-scheduler = click.option(
-    "--scheduler", metavar="ADDRESS", help="That of a Dask cluster, or its .json scheduler file."
-)

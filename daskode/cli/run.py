@@ -4,45 +4,19 @@ from __future__ import annotations
 
 import sys
 import time
-import types
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ..inspection import StoreStatus
-from ..problem.ode import ODEProblem
 from ..problem.sweeps import grid as make_grid
 from ..reading import read_sweep
 from ..solving import solve
 from . import flags
 from .flags import mapping, names, number, once, option
-from .reporting import MEMBERS_FAILED, blaming, connect, explained
-
-
-def _load(file: Path, name: str) -> ODEProblem:
-    """Run the file as Python would import it, with its neighbours in reach."""
-    module = types.ModuleType(file.stem if file.stem not in sys.modules else "daskode_model")
-    module.__file__, sys.modules[module.__name__] = str(file), module
-    sys.path.insert(0, str(file.parent))
-    arguments, sys.argv = sys.argv, [str(file)]
-    try:
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    except SystemExit:
-        raise ValueError(
-            f"{file.name} exits. Put that part under if __name__ == '__main__'"
-        ) from None
-    finally:
-        sys.argv = arguments
-    if isinstance(problem := vars(module).get(name), ODEProblem):
-        return problem
-    others = [key for key, value in vars(module).items() if isinstance(value, ODEProblem)]
-    hint = (
-        f"Did you mean {file.name}:{others[0]}?"
-        if others
-        else "Add a line such as problem = dk.ODEProblem(...), outside any function or `if`"
-    )
-    raise ValueError(f"{file.name} defines no problem named {name!r}. {hint}")
+from .model_file import blaming, load, locate
+from .reporting import MEMBERS_FAILED, explained
+from .scheduler import connect, scheduler_option
 
 
 @click.command()
@@ -90,7 +64,7 @@ def _load(file: Path, name: str) -> ODEProblem:
 @click.option("--common-noise", is_flag=True, help="Give all points of the sweep the same noise.")
 @click.option("--threads", type=int, help="The most CPU threads. Default: all.")
 @option("--chunks", read=flags.one_or_each, multiple=True, help="Members a chunk, or DIM=COUNT.")
-@flags.scheduler
+@scheduler_option
 @flags.storage_options
 @click.option("--overwrite", is_flag=True, help="Replace a daskode store that is there.")
 @click.option("--progress/--no-progress", default=True, help="A bar, or plain lines in a log.")
@@ -114,17 +88,14 @@ def run(model: str, sweep: str | None, scheduler: str | None, **options: Any) ->
       130  interrupted
     """
     began = time.monotonic()
-    path, _, name = model.rpartition(":")
-    path, name = (path, name) if path and name.isidentifier() else (model, "problem")
-    if not (file := Path(path).expanduser().absolute()).is_file():
-        raise ValueError(f"there is no file {path}")
+    file, name = locate(model)
     axes, labels = options.pop("grid") or {}, options.pop("label") or ()
     reading = {"labels": labels, "sheet": options.pop("sheet"), "decimal": options.pop("decimal")}
     if not sweep and any(reading.values()):
         raise ValueError("--label, --sheet and --decimal need --sweep")
     options = {key: value for key, value in options.items() if value is not None}
     with blaming(str(file)):
-        problem = _load(file, name)
+        problem = load(file, name)
         members = read_sweep(sweep, problem, **reading) if sweep else make_grid()
         for twice in axes.keys() & {*members.variables, *members.dims}:
             raise ValueError(f"{twice!r} is in both --grid and --sweep")
