@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from . import models, ours
-from .harness import noting
+from .harness import gaps, noting
 from .measure import Case, clock, fresh, medians, python
-from .report import number, table, verdict
+from .report import bullets, number, paragraphs, table, verdict
 
 
 @dataclass(frozen=True)
@@ -97,20 +97,26 @@ class CompilerReport:
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(daskode_cuda.compile_source(source, 90))
                 usage = tool("cuobjdump", "--dump-resource-usage", file.name)
-                loop = _step_loop(tool("nvdisasm", "--print-code", file.name))
+                listing = tool("nvdisasm", "--print-code", file.name)
+            loop, stack = _step_loop(listing), int(re.search(r"STACK:(\d+)", usage)[1])
+            local, doubles = len(_LOCAL.findall(listing)), len(_DOUBLE.findall(listing))
             rows.append(
                 {
                     "Steps": label,
                     "Registers": re.search(r"REG:(\d+)", usage)[1],
-                    "Stack bytes": re.search(r"STACK:(\d+)", usage)[1],
+                    "Stack bytes": str(stack),
                     "Instructions a step": str(len(loop)),
                     "Of them FFMA, FMUL, FADD": str(sum(bool(_FLOAT.search(x)) for x in loop)),
+                    "Instructions anywhere": f"{local} on local memory, {doubles} in float64",
+                    "Target": verdict("none", not (stack or local or doubles)),
                 }
             )
         return f"Tsit5 in float32, compiled for sm_90.\n\n{table(rows)}"
 
 
 _FLOAT = re.compile(r"\b(FFMA|FMUL|FADD)\b")
+_LOCAL = re.compile(r"\b(LDL|STL)\b")
+_DOUBLE = re.compile(r"\b(DFMA|DMUL|DADD|DSETP|F64)\b")
 
 
 def _step_loop(listing):
@@ -199,10 +205,10 @@ class Overheads:
                 add("Warm `dk.Solver` call, one Lorenz member", solver * 1e6, "µs", 50)
             if len(config.cores or range(os.cpu_count())) < 2:
                 notes.append("Two threads skipped: there is one core")
+                gaps.add("two threads")
             else:
                 with noting(notes, "daskode"):
                     gain = fresh(two_threads, config.repeats, cache=cache, cores=config.cores)
                     row = {"Cost": "Two CPU threads against one", "Measured": f"{number(gain)}×"}
                     rows.append(row | {"Target": verdict("1.8×", gain >= 1.8)})
-        parts = [rows and table(rows), "\n".join(f"- {note}" for note in dict.fromkeys(notes))]
-        return "\n\n".join(filter(None, parts))
+        return paragraphs(table(rows), bullets(notes))

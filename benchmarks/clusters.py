@@ -99,7 +99,7 @@ def unlike(quick):
             times = medians(calls, 1 if quick else 5)
             ratio = times[mixed] / (times[alone] / (1 + 2 / SLOWER))
             rows.append(
-                {"Members": f"{members:,}", "Result": "stored" if stored else "in memory"}
+                {"Members": f"{members:,}, {'stored' if stored else 'in memory'}"}
                 | {"Fast worker alone, s": number(times[alone]), "All, s": number(times[mixed])}
                 | {"Against ideal": f"{number(ratio)}×", "Target": verdict("1.25×", ratio <= 1.25)}
             )
@@ -142,15 +142,14 @@ def one_large(kind, members):
             [peak_bytes(), max(client.run(peak_bytes).values())],
             min(client.run(_start).values()),
         )
-    return (
-        {"Job": kind, "Members": f"{members:,}", "Seconds": number(seconds)}
-        | {
-            "Work starts, s": number(start - began),
-            "Client and scheduler, MB": number(peaks[0] / 1e6),
-        }
-        | {"A worker, MB": number(peaks[1] / 1e6)}
-        | {"Target": verdict("2 s, 1 GB", max(peaks) < 1e9 and start - began < 2)}
-    )
+    return {
+        "Job": f"{kind}, {members:,} members",
+        "Seconds": number(seconds),
+        "Client and scheduler, MB": number(peaks[0] / 1e6),
+        "A worker, MB": number(peaks[1] / 1e6),
+        "Work starts after; peak": f"{number(start - began)} s; {number(max(peaks) / 1e6)} MB",
+        "Target": verdict("2 s; 1 GB", max(peaks) < 1e9 and start - began < 2),
+    }
 
 
 def large(quick):
@@ -166,4 +165,6 @@ class OnCluster:
     gpu, all_cores = False, True
 
     def run(self, name, config):
+        if config.cores and len(config.cores) < 2 and not config.quick:
+            raise RuntimeError("it needs two cores")
         return table(fresh(self.rows, config.quick, cores=config.cores))

@@ -9,7 +9,7 @@ import numpy as np
 from . import ours
 from .harness import noting
 from .measure import Bench, Ladder, clock
-from .report import number, table, verdict
+from .report import bullets, number, paragraphs, table, verdict
 
 ERROR = 1e-6
 
@@ -88,6 +88,7 @@ class Gradients:
     title: str
     fit: Fit
     members: int
+    tunings: list[tuple]  # Diffrax's: method, mode, layout and batch.
     gpu = False
 
     def run(self, name, config):
@@ -101,10 +102,10 @@ class Gradients:
         bench = Bench(fit, reference, config.seconds)
         first = clock(ladder("vern7", "reverse").bind(ERROR, fit.values(fit.probes)))
         sides = {mode: [ladder(m, mode) for m in methods] for mode in ("reverse", "forward")}
-        if config.peers is None or "diffrax" in config.peers:
+        if config.wants("diffrax"):
             with noting(notes, "diffrax"):
                 peer = importlib.import_module(".peers.diffrax", __package__)
-                sides["diffrax"] = peer.gradient_ladders(fit)
+                sides["diffrax"] = peer.gradient_ladders(fit, self.tunings)
         best = {
             side: bench.fastest([s for each in ladders for s in bench.reaching(each, ERROR)])
             for side, ladders in sides.items()
@@ -118,9 +119,10 @@ class Gradients:
             row = {"Side": f"{side}: {setting}", "µs": number(times[setting, False] * 1e6)}
             row["Error"] = "" if side == "plain" else f"{bench.error(setting):.1e}"
             if side == "diffrax":
-                row["Target"] = f"{number(ratio)}× reverse, " + verdict("10×", ratio >= 10)
+                row |= {"Ratio": f"{number(ratio)}×", "Target": verdict("10×", ratio >= 10)}
             if side == "plain":
-                row["Target"] = f"reverse is {number(1 / ratio)}, " + verdict("6", ratio >= 1 / 6)
+                row["Ratio"] = f"{number(1 / ratio)} solves"
+                row["Target"] = verdict("at most 6", ratio >= 1 / 6)
             rows.append(row)
         head = f"{self.members:,} members. Times are for a member. First call: {number(first)} s."
-        return "\n\n".join(filter(None, [head, table(rows), "\n".join(f"- {x}" for x in notes)]))
+        return paragraphs(head, table(rows), bullets(notes))

@@ -10,9 +10,11 @@ from . import OUT, ours
 from .measure import Bench, Case, Setting
 from .models import Model
 from .reference import reference
-from .report import number, plot, table, verdict
+from .report import bullets, number, paragraphs, plot, table, verdict
 
 ROUNDING = 5  # How far the order of a sum moves the error of 1,000 fixed steps in float32.
+
+gaps = set()  # The sides that this workload lacks, so that it does not replace a fuller result.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Config:
     def seconds(self):
         return 0.01 if self.quick else 0.03
 
+    def wants(self, peer):
+        return self.peers is None or peer in self.peers
+
 
 @contextlib.contextmanager
 def noting(notes, side):
@@ -43,6 +48,7 @@ def noting(notes, side):
         message = str(error).partition("\n")[0]
         outcome = "skipped" if missing else f"failed with {type(error).__name__}"
         notes.append(f"{side} {outcome}: {message}")
+        gaps.add(side)
 
 
 @dataclass(frozen=True)
@@ -61,9 +67,9 @@ class Row:
     milliseconds: float | None = None  # A bound on kernel time for the whole ensemble.
 
     def __str__(self):
-        if self.error:
-            return f"error {self.error:.0e}"
-        return f"tol {self.tolerance:.0e}" if self.tolerance else "fixed step"
+        point = f"tol {self.tolerance:.0e}" if self.tolerance else "fixed step"
+        point = f"error {self.error:.0e}" if self.error else point
+        return ", ".join([point, *(self.methods or ())])
 
 
 @dataclass(frozen=True)
@@ -78,13 +84,14 @@ class Comparison:
     dt: float | None = None
     form: str = "auto"
     curve: tuple[float, ...] = ()  # Tolerances for a work-precision plot.
+    unplotted: tuple[str, ...] = ()  # Peers too slow to run at each of them.
     gpu: bool = False  # All sides take all members, and the ratio is of kernel times.
 
     def run(self, name, config):
-        return _Run(self, config).report(name)
+        return Run(self, config).report(name)
 
 
-class _Run:
+class Run:
     def __init__(self, work, config):
         self.work, self.config, self.notes = work, config, []
         self.case = Case(work.model, work.dtype, work.dt, config.device)
@@ -93,7 +100,7 @@ class _Run:
         self.peers, self.ours = {}, {}
         for peer, tunings in work.peers.items():
             module = peer.split()[0]
-            if config.peers is None or module in config.peers:
+            if config.wants(module):
                 with noting(self.notes, peer):
                     make = importlib.import_module(f".peers.{module}", __package__).ladder
                     ladders = [make(self.case, **tuning) for tuning in tunings]
@@ -172,15 +179,20 @@ class _Run:
                 line["Target"] = verdict(f"{target}×", met) if target else ""
                 if errors[mine] > (row.error or errors[theirs]) * 1.01:
                     line["Target"] += " (at a **larger error**)"
+            elif theirs and row.targets[peer]:
+                line |= {"Ratio": "no result", "Target": verdict(f"{row.targets[peer]}×", False)}
             yield line
         if row.milliseconds and mine:
-            met = kernel * self.work.members * 1e3 <= row.milliseconds
-            self.notes.append(
-                verdict(f"Kernel within {row.milliseconds} ms (set for an H100)", met)
-            )
+            taken = kernel * self.work.members * 1e3
+            yield {
+                "Row": "kernel time",
+                "Ratio": f"{number(taken)} ms",
+                "Target": verdict(f"{row.milliseconds} ms on an H100", taken <= row.milliseconds),
+            }
 
     def plot(self, name):
         sides = {"daskode": self.ours.values(), **self.peers}
+        sides = {side: x for side, x in sides.items() if side not in self.work.unplotted}
         settings = {}
         for side, ladders in sides.items():
             for ladder in ladders:
@@ -191,7 +203,7 @@ class _Run:
                     settings[f"{side}: {ladder.label}"] = finite
         times = self.bench.times([(s, False) for line in settings.values() for s in line], 3)
         curves = {
-            label: [(self.bench.error(s), times[s, False]) for s in line]
+            label: [(self.bench.error(s), times[s, False] * 1e6) for s in line]
             for label, line in settings.items()
         }
         with noting(self.notes, "The plot"):
@@ -202,10 +214,5 @@ class _Run:
         lines = [line for row in self.work.rows for line in self.lines(row)]
         picture = self.plot(name) if self.work.curve and not self.config.quick else None
         each = "the ensemble" if self.work.gpu else "a member"
-        parts = [
-            f"{self.members:,} members in {self.work.dtype}. Times are for {each}.",
-            table(lines),
-            "\n".join(f"- {note}" for note in dict.fromkeys(self.notes)),
-            picture,
-        ]
-        return "\n\n".join(filter(None, parts))
+        head = f"{self.members:,} members in {self.work.dtype}. Times are for {each}."
+        return paragraphs(head, table(lines), bullets(self.notes), picture)

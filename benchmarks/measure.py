@@ -27,6 +27,10 @@ class Case:
     dt: float | None = None
     device: str = "cpu"
 
+    @property
+    def tolerances(self):
+        return [t for t in TOLERANCES if t > np.finfo(self.dtype).eps]
+
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
@@ -40,6 +44,7 @@ class Ladder:
     batch: int = 1  # The number of members must be a multiple of this power of two.
     tolerances: Sequence[float] = TOLERANCES
     variable_order: bool = False  # Whether the tolerance sets the order.
+    partial: bool = False  # Whether it also takes fewer members than one batch.
     bind_kernel: Callable | None = None
     members: int | None = None  # In a timed call. None is enough to hide the call's fixed cost.
 
@@ -111,6 +116,7 @@ class Bench:
         members = members or max(self.model.probes, setting.ladder.batch)
         if (setting, members) not in self._errors:
             states = self.call(setting, members)()
+            states = states.cpu() if hasattr(states, "cpu") else states  # PyTorch's
             states = states.get() if hasattr(states, "get") else np.asarray(states)
             self._errors[setting, members] = self.model.error(states, self.reference)
         return self._errors[setting, members]

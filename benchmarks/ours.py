@@ -1,8 +1,6 @@
 """daskode's side: `dk.solve` from inputs to a Dataset, and `dk.Solver` for kernel time."""
 
-import numpy as np
-
-from .measure import TOLERANCES, Ladder, clock
+from .measure import Ladder, clock
 
 devices = set()  # Those that results have named.
 _first_calls = {}
@@ -63,5 +61,4 @@ def ladder(case, method, form="auto"):
 
         return call
 
-    tolerances = [t for t in TOLERANCES if t > np.finfo(case.dtype).eps]
-    return Ladder(method, bind, tolerances=tolerances, bind_kernel=bind_kernel)
+    return Ladder(method, bind, tolerances=case.tolerances, bind_kernel=bind_kernel)

@@ -2,9 +2,6 @@
 
 import importlib
 import itertools
-import json
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,8 +9,8 @@ import numpy as np
 
 from . import ours
 from .harness import noting
-from .measure import clock, medians, peak_bytes
-from .report import number, table, verdict
+from .measure import clock, fresh, medians, peak_bytes
+from .report import bullets, number, paragraphs, table, verdict
 
 
 @dataclass(frozen=True)
@@ -123,7 +120,7 @@ class Paths:
             calls = {"daskode": lambda dtype=dtype: solve(dtype)}
             first, sizes = clock(calls["daskode"]), {"daskode": self.paths}
             for peer, (_, paths, tuning) in self.peers.items():
-                if config.peers is None or peer in config.peers:
+                if config.wants(peer):
                     with noting(notes, peer):
                         module = importlib.import_module(f".peers.{peer}", __package__)
                         calls[peer] = module.euler_maruyama(equation, paths, dtype, **tuning)
@@ -132,18 +129,19 @@ class Paths:
             for side, call in calls.items():
                 each = times[side] / (sizes[side] * points)
                 row = {"Type": dtype, "Side": side, "µs": number(each * 1e6)}
+                row["First call s"] = number(first) if side == "daskode" else ""
                 row["Mean of the first state"] = (
                     f"{np.mean(np.asarray(call())[:, 0], dtype=float):.5f}"
                 )
                 if side == "daskode":
-                    mine, row["First call s"] = each, number(first)
+                    mine = each
                 else:
                     target = self.peers[side][0]
                     row["Ratio"] = f"{number(each / mine)}×"
                     row["Target"] = verdict(f"{target}×", each / mine >= target)
                 rows.append(row)
         head = f"{self.paths * points:,} members. Times are for a member, through `dk.solve`."
-        return "\n\n".join(filter(None, [head, table(rows), "\n".join(f"- {x}" for x in notes)]))
+        return paragraphs(head, table(rows), bullets(notes))
 
 
 def _moments_here(paths):
@@ -154,7 +152,7 @@ def _moments_here(paths):
     results = []
     options = {"method": "em", "dt": LINEAR.dt, "seed": 1, "paths": paths, "reduce": reduce}
     seconds = clock(lambda: results.append(dk.solve(problem, device="cpu", **options)))
-    print(json.dumps([seconds, peak_bytes(), *(results[0][how].values[0] for how in reduce)]))
+    return [seconds, peak_bytes(), *(results[0][how].values[0] for how in reduce)]
 
 
 @dataclass(frozen=True)
@@ -167,17 +165,15 @@ class Moments:
         mean = 0.1 * (1 + 1.5 * dt) ** steps  # those of the steps themselves, not of the SDE
         variance = 0.01 * ((1 + 1.5 * dt) ** 2 + 1e-4 * dt) ** steps - mean**2
         for paths in (10**6, 10**7 if config.quick else 10**8):
-            code = f"from benchmarks.stochastic import _moments_here; _moments_here({paths})"
-            printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
-            seconds, peak, *found = json.loads(printed.stdout)
+            seconds, peak, *found = fresh(_moments_here, paths)
             errors = (found[0] - mean) / np.sqrt(variance), (found[1] / variance - 1) / np.sqrt(2)
             rows.append(
-                {"Paths": f"{paths:,}", "Seconds": number(seconds), "Peak MB": number(peak / 1e6)}
+                {"Paths": f"{paths:,}", "Seconds": number(seconds)}
                 | {
                     "Errors of mean and variance, in σ": ", ".join(
                         f"{x * paths**0.5:.1f}" for x in errors
                     )
                 }
-                | {"Target": verdict("under 1 GB", peak < 1e9)}
+                | {"Peak": f"{number(peak / 1e6)} MB", "Target": verdict("under 1 GB", peak < 1e9)}
             )
         return f"The linear SDE, in a new process.\n\n{table(rows)}"

@@ -6,6 +6,7 @@ The tunings won on a Zen 3 core (AVX2). Where several are listed, each run takes
 from . import clusters, gradients, models, stochastic
 from .alone import CompilerReport, Overheads, Shuffle, Watch
 from .harness import Comparison, Row
+from .sizes import Delivery, Sizes
 
 EXPLICIT = ("tsit5", "vern7", "vern9")
 STIFF = ("rodas5p", "rodas4")
@@ -13,22 +14,53 @@ NUMBA = {"numba": [{}]}
 HEYOKA = [{"batch": 4}, {"batch": 8}, {"batch": 16}]
 DOPRI8 = [{"method": "Dopri8", "batch": 512}]
 GPU_MEMBERS = 2**23
-GPU_PEERS = {
-    "cuda": [{"block": block} for block in (64, 128, 256)],
-    "diffrax": [{"batch": batch} for batch in (2**18, 2**21)],
+ADAPTIVE_PEERS = {
+    "numba": [{}],
+    "heyoka": HEYOKA,
+    "diffrax": DOPRI8,
+    "torchdiffeq": [{"method": "dopri8", "batch": 2**14}],
+    "scipy": [{"method": "LSODA"}],
 }
 
 
-def fixed_lorenz(dtype, numba, diffrax):
+def fixed_lorenz(dtype, targets):
+    targets = targets | {"numba lanes": None}
+    peers = {
+        "numba": [{}],
+        "numba lanes": [{"layout": "lanes"}],
+        "diffrax": [{"batch": 4096}],
+        "torchdiffeq": [{"method": "rk4", "batch": 2**14}],  # It has no Tsit5.
+    }
     return Comparison(
         f"Lorenz, Tsit5, `dt=0.001`, {dtype}",
         models.LORENZ,
         2**16,
         ("tsit5",),
-        {"numba": [{}], "numba lanes": [{"layout": "lanes"}], "diffrax": [{"batch": 4096}]},
-        [Row({"numba": numba, "numba lanes": None, "diffrax": diffrax})],
+        {peer: peers[peer] for peer in targets},
+        [Row(targets)],
         dtype,
         dt=0.001,
+    )
+
+
+def gpu_lorenz(title, methods, row, dt=None):
+    """No GPU has chosen among these tunings, so each run does."""
+    peers = {
+        "cuda": [{"block": block} for block in (64, 128, 256)],
+        "cubie": [{"method": m} for m in (("tsit5",) if dt else ("tsit5", "vern7", "dop853"))],
+        "diffrax": [
+            {"method": method, "batch": batch}
+            for method in (("Tsit5",) if dt else ("Tsit5", "Dopri8"))
+            for batch in (2**18, 2**21)
+        ],
+        "torchdiffeq": [
+            {"method": method, "batch": GPU_MEMBERS, "fused": fused}
+            for method in (("rk4",) if dt else ("dopri5", "dopri8"))
+            for fused in (False, True)
+        ],
+    }
+    return Comparison(
+        title, models.LORENZ, GPU_MEMBERS, methods, peers, [row], "float32", dt, gpu=True
     )
 
 
@@ -38,26 +70,50 @@ def nonstiff(title, model, members, numba_target, **peers):
     return Comparison(title, model, members, EXPLICIT, peers, rows)
 
 
-def stiff(title, model, members, target, matrix="nalgebra_dense", digits=range(3, 10)):
-    peers = {"numbalsoda": [{}], "pydiffsol": [{"matrix": matrix}]}
+def stiff(
+    title, model, members, target, matrix="nalgebra_dense", digits=range(3, 10), diffrax=True
+):
+    fast = {"numbalsoda": [{}], "pydiffsol": [{"matrix": matrix}]}
+    slow = {"diffrax": [{"method": "Kvaerno5", "layout": "array", "batch": 128}]} if diffrax else {}
     rows = [
-        Row(dict.fromkeys(peers, target), tolerance=1e-6),
-        Row(dict.fromkeys(peers), tolerance=1e-6, methods=("auto",)),
+        Row(dict.fromkeys(fast | slow, target), tolerance=1e-6),
+        Row(dict.fromkeys(fast), tolerance=1e-6, methods=("auto",)),
     ]
     curve = tuple(10.0**-k for k in digits)
-    return Comparison(title, model, members, STIFF, peers, rows, curve=curve)
+    return Comparison(
+        title, model, members, STIFF, fast | slow, rows, curve=curve, unplotted=tuple(slow)
+    )
 
+
+FIXED32 = fixed_lorenz("float32", {"numba": 8, "diffrax": 20, "torchdiffeq": 2})
+GPU_FIXED = gpu_lorenz(
+    "Lorenz on a GPU, Tsit5, `dt=0.001`",
+    ("tsit5",),
+    Row({"cuda": None, "cubie": None, "diffrax": 100, "torchdiffeq": 100}, milliseconds=29),
+    dt=0.001,
+)
+GPU_ADAPTIVE = gpu_lorenz(
+    "Lorenz on a GPU, adaptive",
+    EXPLICIT,
+    Row({"cuda": 2, "cubie": 2, "diffrax": 100, "torchdiffeq": 100}, error=1e-5),
+)
 
 WORKLOADS = {
-    "lorenz-fixed32": fixed_lorenz("float32", numba=8, diffrax=20),
-    "lorenz-fixed64": fixed_lorenz("float64", numba=4, diffrax=2),
+    "lorenz-fixed32": FIXED32,
+    "lorenz-fixed64": fixed_lorenz("float64", {"numba": 4, "diffrax": 2}),
     "lorenz-adaptive": Comparison(
         "Lorenz, adaptive, tolerance 1e-8",
         models.LORENZ,
         2**17,
         EXPLICIT,
-        {"numba": [{}], "heyoka": HEYOKA, "diffrax": DOPRI8, "scipy": [{"method": "LSODA"}]},
-        [Row({"numba": 6, "heyoka": None, "diffrax": 2, "scipy": None}, tolerance=1e-8)],
+        ADAPTIVE_PEERS | {"torchode": [{"batch": 2**14}]},
+        [
+            Row(
+                {"numba": 6, "heyoka": None, "diffrax": 2}
+                | {"torchode": 2, "torchdiffeq": 2, "scipy": None},
+                tolerance=1e-8,
+            )
+        ],
     ),
     "lorenz-heyoka": Comparison(
         "Lorenz, adaptive, beside heyoka",
@@ -68,6 +124,21 @@ WORKLOADS = {
         [Row({"heyoka": 2}, error=error) for error in (1e-4, 1e-6, 1e-8)]
         + [Row({"heyoka": 1}, tolerance=1e-12)],
         curve=tuple(10.0**-k for k in range(3, 14, 2)),
+    ),
+    "sizes": Sizes(
+        "Lorenz by ensemble size",
+        {
+            "fixed": FIXED32,
+            "adaptive": Comparison(
+                "Lorenz, adaptive, error 1e-6, float64",
+                models.LORENZ,
+                2**15,
+                EXPLICIT,
+                ADAPTIVE_PEERS,
+                [Row(dict.fromkeys(ADAPTIVE_PEERS), error=1e-6)],
+            ),
+        },
+        (3, 6, 9, 12, 15, 18, 20),
     ),
     "hodgkin-huxley": nonstiff("Hodgkin–Huxley", models.HODGKIN_HUXLEY, 2**13, 4),
     "duffing": nonstiff("Forced Duffing", models.DUFFING, 2**15, 4),
@@ -131,6 +202,7 @@ WORKLOADS = {
         2,
         "faer_sparse",
         digits=(3, 5, 7),
+        diffrax=False,  # Its Jacobian is dense.
     ),
     "linear-sde": stochastic.Paths(
         "Linear SDE",
@@ -145,8 +217,18 @@ WORKLOADS = {
         {"numba": (3, 1, {}), "diffrax": (10, 1, {"batch": 768})},
     ),
     "moments": stochastic.Moments("Moments of many paths"),
-    "gradient-3": gradients.Gradients("Gradient by 3 parameters", gradients.LORENZ, 2**15),
-    "gradient-50": gradients.Gradients("Gradient by 50 parameters", gradients.COMPETITION, 2**13),
+    "gradient-3": gradients.Gradients(
+        "Gradient by 3 parameters",
+        gradients.LORENZ,
+        2**15,
+        [(m, "forward", "tuple", 256) for m in ("Tsit5", "Dopri8")],
+    ),
+    "gradient-50": gradients.Gradients(
+        "Gradient by 50 parameters",
+        gradients.COMPETITION,
+        2**13,
+        [(m, "reverse", "tuple", 256) for m in ("Tsit5", "Dopri8")],
+    ),
     "auto": Watch(
         "The default method, where no member is stiff",
         {
@@ -159,29 +241,17 @@ WORKLOADS = {
         1.1,
     ),
     "cuda-compiler": CompilerReport("The CUDA kernels, as compiled"),
-    "overheads": Overheads("Around the kernel"),
+    "overheads": Overheads("Start-up and small calls"),
     "scaling": clusters.OnCluster("Two workers, and Zarr", clusters.scaling),
     "unlike": clusters.OnCluster("One worker 50 times faster than two others", clusters.unlike),
     "large": clusters.OnCluster("Very large ensembles, on two workers", clusters.large),
-    "gpu-fixed": Comparison(
-        "Lorenz on a GPU, Tsit5, `dt=0.001`",
-        models.LORENZ,
-        GPU_MEMBERS,
-        ("tsit5",),
-        GPU_PEERS,
-        [Row({"cuda": None, "diffrax": 100}, milliseconds=29)],
-        "float32",
-        dt=0.001,
+    "gpu-fixed": GPU_FIXED,
+    "gpu-adaptive": GPU_ADAPTIVE,
+    "gpu-sizes": Sizes(
+        "Lorenz on a GPU, by ensemble size",
+        {"fixed": GPU_FIXED, "adaptive": GPU_ADAPTIVE},
+        tuple(range(3, 24, 2)),
         gpu=True,
     ),
-    "gpu-adaptive": Comparison(
-        "Lorenz on a GPU, adaptive",
-        models.LORENZ,
-        GPU_MEMBERS,
-        EXPLICIT,
-        GPU_PEERS,
-        [Row({"cuda": 2, "diffrax": 100}, error=1e-5)],
-        "float32",
-        gpu=True,
-    ),
+    "gpu-delivery": Delivery("Around the kernel on a GPU", 10**8, 1.5),
 }

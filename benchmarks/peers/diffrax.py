@@ -1,6 +1,5 @@
 """Diffrax under `jit` and `vmap`, in batches that suit the cache."""
 
-import itertools
 import os
 import types
 
@@ -54,12 +53,13 @@ def ladder(case, batch, method="Tsit5", layout="tuple"):
     solve = jax.jit(jax.vmap(member, in_axes=(0, None)))
 
     def bind(tolerance, values):
-        blocks = [jax.device_put(v, device) for v in values.astype(real).reshape(-1, batch)]
+        blocks = values.astype(real).reshape(-1, min(batch, len(values)))
+        blocks = [jax.device_put(block, device) for block in blocks]
         rtol = jax.device_put(real(tolerance or 0), device)
         join = jnp.concatenate if case.device == "cuda" else np.concatenate
         return lambda: jax.block_until_ready(join([solve(block, rtol) for block in blocks]))
 
-    return Ladder(f"{method}, {layout}, batch {batch}", bind, batch)
+    return Ladder(f"{method}, {layout}, batch {batch}", bind, batch, partial=True)
 
 
 def euler_maruyama(equation, paths, dtype, batch):
@@ -98,8 +98,8 @@ def euler_maruyama(equation, paths, dtype, batch):
     return lambda: np.concatenate([solve(*block) for block in blocks])
 
 
-def gradient_ladders(fit):
-    """Both modes. With a checkpoint at every step, reverse mode takes no step twice."""
+def gradient_ladders(fit, tunings):
+    """With a checkpoint at every step, reverse mode takes no step twice."""
 
     def ladder(method, mode, layout, batch):
         pack = tuple if layout == "tuple" else jnp.asarray
@@ -128,5 +128,4 @@ def gradient_ladders(fit):
 
         return Ladder(f"{method}, {mode}, {layout}, batch {batch}", bind, batch)
 
-    options = itertools.product(("Tsit5", "Dopri8"), ("forward", "reverse"), ("tuple", "array"))
-    return [ladder(*each, batch) for each in options for batch in (16, 256)]
+    return [ladder(*tuning) for tuning in tunings]
