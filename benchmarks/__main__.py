@@ -61,6 +61,8 @@ def main():
 
 def run(name, workloads, config, where):
     """Prints one workload's result, and keeps it if the run is full. False if that went wrong."""
+    import psutil
+
     from . import ours, publish, report
     from .harness import gaps, noting
 
@@ -79,6 +81,7 @@ def run(name, workloads, config, where):
         "command": command,
         "seconds": round(time.perf_counter() - start),
         "where": where + "".join(f", with daskode on {x}" for x in sorted(ours.devices)),
+        "load": round(psutil.getloadavg()[0], 1),  # It shows if something else was running.
         "setup": report.setup(),
         "gaps": sorted(gaps),
         "text": parts[0].splitlines(),

@@ -76,7 +76,7 @@ def _section(record, setups):
     text = re.sub(r"(?m)^#+ ", "#### ", text)
     setup = f"[setup {setups.index(record['setup']) + 1}](#hardware-and-versions)"
     footer = f"`{record['command']}` took {record['seconds']} s on {setup}, {record['where']}."
-    return f"### {record['title']}\n\n{text}\n\n{footer}"
+    return f"### {record['title']}\n\n{text}\n\n{footer} Load average: {record['load']}."
 
 
 def write_page(workloads):
