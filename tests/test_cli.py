@@ -78,6 +78,14 @@ def test_a_table_and_a_grid_with_members_that_fail(daskode):
     daskode(f"{line} --rtol 1e-8 --atol x=1e-9 --overwrite", 3)
 
 
+def test_numbers_and_dates_that_are_labels_are_not_reported_as_inputs(daskode):
+    days = np.array(["2020-01-01", "2020-01-02"], "datetime64[ns]")
+    sweep = xr.Dataset({"a": ("site", [-1, -2]), "day": ("site", days)}, {"site": [7, 9]})
+    sweep.to_netcdf("in.nc")
+    printed = daskode("run model.py --sweep in.nc --store s")
+    assert "Inputs read: ['a']. Labels: ['day', 'site']" in printed
+
+
 def test_flags_give_what_options_give(daskode):
     options = {*inspect.signature(dk.solve).parameters} - {"problem", "client"}
     assert options <= {parameter.name for parameter in cli.run.run.params}

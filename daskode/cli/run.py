@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from ..inspection import StoreStatus
+from ..problem.build import Builder
+from ..problem.ode import ODEProblem
 from ..problem.sweeps import grid as make_grid
 from ..reading import read_sweep
 from ..solving import solve
@@ -17,6 +19,13 @@ from .flags import mapping, names, number, once, option
 from .model_file import blaming, load, locate
 from .reporting import MEMBERS_FAILED, explained
 from .scheduler import connect, scheduler_option
+
+
+def _as_read(sweep: Any, problem: ODEProblem) -> str:
+    is_input = Builder(problem).binding.find
+    inputs = [name for name in sweep.variables if is_input(name)]
+    labels = [name for name in sweep.variables if name not in (*inputs, "member")]
+    return f"Inputs read: {inputs}. Labels: {labels or 'none'}"
 
 
 @click.command()
@@ -100,9 +109,7 @@ def run(model: str, sweep: str | None, scheduler: str | None, **options: Any) ->
         for twice in axes.keys() & {*members.variables, *members.dims}:
             raise ValueError(f"{twice!r} is in both --grid and --sweep")
         if sweep:
-            labels = [x for x in members.variables if members[x].dtype.kind in "OUS"]
-            inputs = [x for x in members.variables if x not in (*labels, "member")]
-            click.echo(f"Inputs read: {inputs}. Labels: {labels or 'none'}", err=True)
+            click.echo(_as_read(members, problem), err=True)
         with connect(scheduler) as client:
             if client and not client.nthreads():
                 click.echo("Waiting for a worker", err=True)
