@@ -14,6 +14,10 @@ def shape_of(region: Region) -> tuple[int, ...]:
     return tuple(axis.stop - axis.start for axis in region)
 
 
+def size_of(region: Region) -> int:
+    return math.prod(shape_of(region))
+
+
 def whole(shape: Sequence[int]) -> Region:
     return tuple(slice(0, n) for n in shape)
 
@@ -70,7 +74,7 @@ class Plan:
 
     def members(self, numbers: Iterable[int]) -> int:
         """How many some boxes have."""
-        return sum(math.prod(shape_of(self.region(number))) for number in numbers)
+        return sum(size_of(self.region(number)) for number in numbers)
 
     def __iter__(self) -> Iterator[Region]:
         return map(self.region, range(len(self)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ import numpy as np
 from ..problem.sweeps import Sweep
 from ..runtime.device import Device
 from .boxes import Region
-from .tasks import Report, Solved, Stopped, Task
+from .tasks import Report, Stopped, Take, Task
 
 if TYPE_CHECKING:
     from ..results.store import Store
@@ -33,7 +33,7 @@ def solve_here(
     store: Store | None,
     regions: Iterable[tuple[int, Region]],
     devices: Sequence[Device],
-    take: Callable[[int, Region, Solved], None],
+    take: Take,
     report: Report,
 ) -> None:
     """Each device has two threads, so that it solves one chunk while another is taken.

@@ -27,24 +27,24 @@ _USUAL_STEPS, _PILOT_MEMBERS, _PILOT_INSTRUCTIONS = 200, 16, 2e7
 
 def check_chunks(chunks: Any, sweep: Sweep) -> Any:
     """``chunks`` as "auto", a count of members, or a size or "auto" for each dimension."""
-    if chunks is None or isinstance(chunks, str) and chunks == "auto":
+    if chunks is None:
         return "auto"
-    if isinstance(chunks, str):
+    if isinstance(chunks, str) and chunks != "auto":
         raise ValueError(f"chunks must be 'auto', a count of members or a mapping, not {chunks!r}")
     if not isinstance(chunks, Mapping):
-        return max(sweep.size, 1) if chunks == -1 else whole_number("chunks", chunks)
+        return _checked_size(chunks, sweep.size)
     for dim in chunks.keys() - sweep.dims:
         hint = suggestion(dim, map(str, sweep.dims))
         raise ValueError(f"chunks has {dim!r}, which is not a dimension of the sweep. {hint}")
-    sizes = [chunks.get(dim, -1) for dim in sweep.dims]
-    return [
-        size
-        if size == "auto"
-        else max(n, 1)
-        if size in (-1, None)
-        else whole_number("chunks", size)
-        for size, n in zip(sizes, sweep.shape, strict=True)
-    ]
+    sizes = zip(sweep.dims, sweep.shape, strict=True)
+    return [_checked_size(chunks.get(dim), length) for dim, length in sizes]
+
+
+def _checked_size(size: Any, length: int) -> Any:
+    """As in Dask, -1 and None stand for the whole length."""
+    if size in (-1, None):
+        return max(length, 1)
+    return size if size == "auto" else whole_number("chunks", size)
 
 
 def make_plan(task: Task, sweep: Sweep, chunks: Any, workers: int, gpu: bool) -> Plan:
@@ -53,14 +53,14 @@ def make_plan(task: Task, sweep: Sweep, chunks: Any, workers: int, gpu: bool) ->
     members = chunks if isinstance(chunks, int) else 1
     if not isinstance(chunks, int) and "auto" in sizes:
         members = _members_a_task(task, sweep, workers, gpu)
-    whole = task.statistics.axes if task.statistics else ()
-    return Plan.fitting(sweep.shape, members, whole, sizes, even=not isinstance(chunks, int))
+    reduced = task.statistics.axes if task.statistics else ()
+    return Plan.fitting(sweep.shape, members, reduced, sizes, even=not isinstance(chunks, int))
 
 
 def _members_a_task(task: Task, sweep: Sweep, workers: int, gpu: bool) -> int:
     job, size = task.job, float(task.job.member_bytes)
     speed = _GPU_SPEED if gpu else _CPU_SPEED / _SLOWER[job.recipe.model.form]
-    seconds = expected_steps(job, sweep) * job.recipe.cost / speed
+    seconds = _expected_steps(job, sweep) * job.recipe.cost / speed
     shared = max(sweep.size / (4 * workers), MIN_TASK_SECONDS / seconds)
     members = max(min(TASK_SECONDS / seconds, shared), sweep.size / MAX_TASKS, 16)
     if statistics := task.statistics:
@@ -69,7 +69,7 @@ def _members_a_task(task: Task, sweep: Sweep, workers: int, gpu: bool) -> int:
     return max(1, int(min(members, CHUNK_BYTES / size)))
 
 
-def expected_steps(job: Job, sweep: Sweep) -> float:
+def _expected_steps(job: Job, sweep: Sweep) -> float:
     """A member's steps, from a short trial of a few. Unlike a timing, this is the same each run."""
     settings, recipe = job.settings, job.recipe
     span = abs(settings.t_span[1] - settings.t_span[0])

@@ -45,8 +45,10 @@ class DevicePlugin(WorkerPlugin):
         threading.Thread(target=pool.claim_first, name="daskode", daemon=True).start()
 
     def teardown(self, worker: Any) -> None:
-        pool_of(worker).preferred = "auto" if self.device else pool_of(worker).preferred
-        pool_of(worker).release()
+        pool = pool_of(worker)
+        if self.device:
+            pool.preferred = "auto"
+        pool.release()
 
 
 class Permits(SchedulerPlugin):

@@ -107,7 +107,8 @@ class Pool:
                     with turn if wait and device is not registry.cpu else contextlib.nullcontext():
                         yield device
                     return
-                name = "cpu" if device is registry.cpu else name
+                if device is registry.cpu:  # the last resort. By name, the next pick raises
+                    name = "cpu"
             finally:
                 with self.lock:
                     self.tasks[device] -= 1

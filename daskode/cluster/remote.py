@@ -16,16 +16,16 @@ import sys
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..problem.sweeps import Sweep, parts_of
-from .boxes import Region, shape_of
+from .boxes import Region, size_of
 from .pool import current_worker, pool_of
-from .tasks import Report, Solved, Stopped, Task
+from .tasks import Report, Solved, Stopped, Take, Task
 
 if TYPE_CHECKING:
     from ..results.store import Store
@@ -125,12 +125,7 @@ class Dispatcher:
         self.pace: dict[str, float] = {}
         self.heard: dict[str, float] = {}
 
-    def solve(
-        self,
-        regions: Iterable[tuple[int, Region]],
-        take: Callable[[int, Region, Solved], None],
-        report: Report,
-    ) -> None:
+    def solve(self, regions: Iterable[tuple[int, Region]], take: Take, report: Report) -> None:
         from distributed.comm import CommClosedError
 
         fresh = iter(regions)
@@ -146,11 +141,10 @@ class Dispatcher:
                 if len(self.chunks) < wanted and len(threads) > 1:
                     self._race(threads)
                 for future in self._finished():
-                    if (chunk := self.chunks.get(future.key)) and (
-                        solved := self._end(future, chunk)
-                    ):
+                    chunk = self.chunks.get(future.key)
+                    if chunk and (solved := self._end(future, chunk)):
                         take(chunk.number, chunk.region, solved)
-                        report(math.prod(shape_of(chunk.region)))
+                        report(size_of(chunk.region))
         except (Exception, asyncio.CancelledError) as error:
             broken = CommClosedError, asyncio.CancelledError, concurrent.futures.CancelledError
             if self.client.status == "running" and not isinstance(error, broken):
@@ -184,7 +178,8 @@ class Dispatcher:
         args = self.sent, chunk.number, chunk.region, *chunk.blocks
         chunk.copies[key] = self.client.submit(_solve, *args, key=key, **place)
         chunk.copies[key].add_done_callback(self.done.put)
-        chunk.racers |= {racer} if racer else set()
+        if racer:
+            chunk.racers.add(racer)
         self.chunks[key] = chunk
 
     def _finished(self) -> list[Any]:
@@ -202,15 +197,20 @@ class Dispatcher:
             del self.chunks[key]
             chunk.copies.pop(key).release()
         if not outcome:
-            return None if chunk.copies else self._submit(chunk)  # type: ignore[func-returns-value]
+            if not chunk.copies:
+                self._submit(chunk)
+            return None
         solved, worker, seconds = outcome
-        pace = seconds / math.prod(shape_of(chunk.region))
+        pace = seconds / size_of(chunk.region)
         self.pace[worker] = (pace + self.pace.get(worker, pace)) / 2
         self.heard[worker] = time.monotonic()
         return solved
 
     def _outcome(self, future: Any, chunk: _Chunk) -> Any:
-        """Dask gives up a task that loses a few workers, even if those were just pre-empted."""
+        """What ``_solve`` gave, or None if Dask has given the task up.
+
+        It does so once the task has lost a few workers, even if those were just pre-empted.
+        """
         from distributed import KilledWorker
 
         try:
@@ -229,16 +229,14 @@ class Dispatcher:
     def _race(self, threads: dict[str, int]) -> None:
         """Give idle workers copies of the chunks that they should finish in half the time."""
         now, held = time.monotonic(), self.client.processing()
-        holders: dict[_Chunk, set[str]] = {
-            chunk: set(chunk.racers) for chunk in self.chunks.values()
-        }
+        holders = {chunk: set(chunk.racers) for chunk in self.chunks.values()}
         load = {worker: len(held.get(worker, ())) for worker in threads}
         for worker, keys in held.items():
             for key in self.chunks.keys() & keys:
                 holders[self.chunks[key]].add(worker)
 
         def seconds(worker: str, chunk: _Chunk) -> float:
-            return self.pace.get(worker, 0) * math.prod(shape_of(chunk.region))
+            return self.pace.get(worker, 0) * size_of(chunk.region)
 
         def wait_for(chunk: _Chunk) -> float:
             """A worker that has been silent for long is at least that slow."""

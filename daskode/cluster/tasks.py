@@ -58,6 +58,9 @@ class Solved(NamedTuple):
         return self._replace(arrays={})
 
 
+Take = Callable[[int, Region, Solved], None]  # is given each chunk, with its number
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """What every chunk of a solve shares. It holds IR, not the functions that were traced.
