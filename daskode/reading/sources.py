@@ -19,7 +19,7 @@ import pandas as pd
 import xarray as xr
 
 from .names import Names
-from .numbers import is_number
+from .numerals import is_number
 from .table import Cells, is_empty
 
 _SEPARATORS = ";,\t| "  # in this order, a lone column may have decimal commas
@@ -41,16 +41,17 @@ def _stripped(row: Iterable[Any]) -> list[Any]:
     return cells
 
 
-def _header(rows: Iterable[Sequence[Any]], names: Names) -> tuple[int, int, int]:
+def _header(rows: Iterable[Sequence[Any]], names: Names) -> tuple[int, int, bool]:
     """How many inputs the header names, its position, and whether the row below fits it.
 
     It is the last row above the numbers that names the most inputs. Those above it are titles.
     """
     count = position = width = 0
     for number, row in enumerate(map(_stripped, itertools.islice(rows, _MOST_TITLE_ROWS))):
-        if any(map(is_number, row)) and count:
-            return count, position, len(row) <= width
-        if not any(map(is_number, row)) and (found := names.count(row)) >= max(count, 1):
+        if any(map(is_number, row)):
+            if count:
+                return count, position, len(row) <= width
+        elif (found := names.count(row)) >= max(count, 1):
             count, position, width = found, number, len(row)
     return count, position, False
 
@@ -68,15 +69,15 @@ def _cells(rows: Iterable[Sequence[Any]], names: Names, separator: str = "") -> 
     for number, row in enumerate(table[:position], 1):
         if len(row) > 1 and names.input(row[0]) and is_number(row[1]):
             raise ValueError(f"row {number} sets {row[0]!r} above the header. Make that a column")
-    header, numbers = table[position], [i for i in range(position + 1, len(table)) if table[i]]
-    body = [table[i] for i in numbers]
-    for row, number in zip(body, numbers, strict=True):
+    header = table[position]
+    body = {number: row for number, row in enumerate(table[position + 1 :], position + 2) if row}
+    for number, row in body.items():
         if len(row) > len(header):
             hint = ". With decimal commas, separate the columns by semicolons" * (separator == ",")
-            raise ValueError(f"row {number + 1} has more cells than the header{hint}")
+            raise ValueError(f"row {number} has more cells than the header{hint}")
         row += [""] * (len(header) - len(row))
-    columns = [[row[i] for row in body] for i in range(len(header))]
-    return Cells(header, columns, np.array(numbers) + 1, separator)
+    columns = [[row[i] for row in body.values()] for i in range(len(header))]
+    return Cells(header, columns, np.array([*body]), separator)
 
 
 def from_text(file: Path, names: Names) -> Cells:
@@ -88,8 +89,8 @@ def from_text(file: Path, names: Names) -> Cells:
     text = re.sub(r"\A(?:#+ .*\n)+", lambda x: re.sub(r"(?m)^#+ ", "", x[0]), str(found)) + "\n\n"
 
     def rows(separator: str) -> Any:
-        file = io.StringIO(text, newline="")
-        return csv.reader(file, delimiter=separator, skipinitialspace=True)
+        lines = io.StringIO(text, newline="")
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
     def fit(separator: str) -> tuple[int, ...]:
         count, _, fits = _header(rows(separator), names)
@@ -149,8 +150,8 @@ def from_parquet(file: Path, names: Names) -> Cells:
 
 
 def from_arrays(file: Path, names: Names) -> xr.Dataset:
-    with _reading("Zarr" if file.is_dir() else "NetCDF"), warnings.catch_warnings(action="ignore"):
-        engine = "zarr" if file.is_dir() else "netcdf4"
+    format, engine = ("Zarr", "zarr") if file.is_dir() else ("NetCDF", "netcdf4")
+    with _reading(format), warnings.catch_warnings(action="ignore"):
         dataset = xr.open_dataset(file, engine=engine, chunks="auto", decode_timedelta=False)
     new = {name: names.input(name) or str(name) for name in dataset.variables}
     names.check([*new.values()])

@@ -12,7 +12,7 @@ import xarray as xr
 
 from ..problem.checks import suggestion
 from .names import Names
-from .numbers import as_numbers, decimal_mark, is_number, is_quantity
+from .numerals import as_numbers, decimal_mark, is_number, is_quantity
 
 
 class Cells(NamedTuple):
@@ -37,9 +37,8 @@ def as_sweep(cells: Cells, names: Names, decimal: str | None) -> xr.Dataset:
         if name := names.input(head):
             inputs.append(name)
         elif not is_empty(head):
-            name = "_".join(
-                str(head).split()
-            )  # Zarr cannot mark a name with a space as a coordinate
+            # Zarr cannot mark a name with a space as a coordinate.
+            name = "_".join(str(head).split())
         elif all(map(is_empty, column)):
             continue
         elif columns:
