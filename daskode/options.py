@@ -16,6 +16,7 @@ from . import methods
 from .errors import ModelError, SolveWarning
 from .integrate import Recipe, Settings
 from .integrate.control import MAX_FIXED_STEPS
+from .integrate.layout import STIFF_METHOD
 from .integrate.linear import MAX_DENSE_STATES
 from .ir import Function
 from .problem.build import FORMS
@@ -26,7 +27,7 @@ from .problem.reductions import read_reductions
 from .problem.sde import SDEProblem, check_followable
 from .problem.tangents import Request
 from .runtime import registry
-from .runtime.batch import STIFF_METHOD, Job
+from .runtime.batch import Job
 
 _SCIPY_NAMES = {"rk23": "bs3", "rk45": "dopri5", "dop853": "vern9"}
 _SCIPY_NAMES |= {"radau": "rodas5p", "bdf": "rodas5p", "lsoda": "auto"}

@@ -18,6 +18,7 @@ from .cluster.plan import check_chunks, make_plan
 from .cluster.pool import current_worker, pool_of
 from .cluster.remote import Dispatcher
 from .cluster.tasks import Solved, Task, allowed_threads, noise_strides
+from .integrate.layout import STIFF_METHOD
 from .options import Options
 from .problem.build import Builder
 from .problem.inputs import Column
@@ -26,7 +27,7 @@ from .progress import Progress
 from .results.labels import Labels, Summary, member_fields
 from .results.statistics import Statistics, Tally
 from .runtime import cpu
-from .runtime.batch import STIFF_METHOD, Job
+from .runtime.batch import Job
 from .runtime.device import Device
 from .version import __version__
 

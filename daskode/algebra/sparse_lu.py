@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from .. import ir
 from ..ir import Function, Value
 
@@ -25,9 +27,9 @@ class SparseLU:
         for i, used in rows.items():
             for j in used:
                 columns[j].add(i)
-        steps = []
+        steps, prices = [], np.array([len(rows[k]) * len(columns[k]) for k in rows], float)
         while rows:
-            k = min(rows, key=lambda k: len(rows[k]) * len(columns[k]))
+            k = int(prices.argmin())
             right, below = rows.pop(k), columns.pop(k)
             most_updates -= len(right) * len(below)
             if most_updates < 0:
@@ -36,6 +38,9 @@ class SparseLU:
                 rows[i] = (rows[i] | right) - {i, k}
             for j in right:
                 columns[j] = (columns[j] | below) - {j, k}
+            for i in below | right:
+                prices[i] = len(rows[i]) * len(columns[i])
+            prices[k] = np.inf
             steps.append((k, tuple(sorted(below)), tuple(sorted(right))))
         return cls(tuple(steps))
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from .. import ir
 from ..ir import External, Function, Kernel, Local, Operand, Value
+from ..ir.values import as_value
 
 # What a vector is depends on the algebra that made it; only that algebra looks inside.
 Vector: TypeAlias = Any
@@ -77,6 +78,15 @@ class Algebra(ABC):
 
     @abstractmethod
     def from_array(self, array: Local) -> Vector: ...
+
+    @property
+    def lazy(self) -> Algebra:
+        """One whose vectors are formulas, so that an element costs nothing until it is read."""
+        return self
+
+    def computed(self, vector: Vector, elements: Collection[int] | None = None) -> Vector:
+        """A vector of ``lazy``, worked out here: all of it, or some elements."""
+        return vector
 
     def unpack(self, vector: Vector) -> list[Value]:
         return [self.element(vector, i) for i in range(self.size(vector))]
@@ -151,7 +161,7 @@ class Unrolled(Algebra):
         return _Variables([self.kernel.local(self.real, kept=kept) for _ in range(size)])
 
     def call(self, function: Function | External, *args: Vector, inline: bool = True) -> Vector:
-        if inline and isinstance(function, Function):
+        if inline and isinstance(function, Function) and not function.uses("dot"):
             return function.inline(args, self.real)
         return self.from_array(self.kernel.call(function, [*map(self.to_array, args)]))
 
@@ -215,13 +225,36 @@ class Looped(Algebra):
     def call(self, function: Function | External, *args: Vector, inline: bool = True) -> Vector:
         if isinstance(function, Function) and (group := function.copied_argument) is not None:
             return args[group]
-        return self.kernel.call(function, args)
+        return self.kernel.call(function, [*map(self.to_array, args)])
+
+    @property
+    def lazy(self) -> Algebra:
+        return _Lazy(self.kernel)
+
+    def computed(self, vector: Vector, elements: Collection[int] | None = None) -> Vector:
+        if elements is None:
+            return self.to_array(vector)
+        known = {i: vector.get(i) for i in elements}
+        return _Formula(vector.size, lambda i: known[i.attr] if i.attr in known else vector.get(i))
 
     def to_array(self, vector: Vector) -> Local:
-        return vector
+        return self.generate(vector.size, vector.get) if isinstance(vector, _Formula) else vector
 
     def from_array(self, array: Local) -> Vector:
         return array
+
+
+class _Formula(NamedTuple):
+    size: int
+    element: Callable[[Value], Value]
+
+    def get(self, index: Value | int) -> Value:
+        return self.element(as_value(index, ir.I64))
+
+
+class _Lazy(Looped):
+    def generate(self, size: int, element: Callable[[Value], Value]) -> Vector:
+        return _Formula(size, element)
 
 
 class _Variables(Register):

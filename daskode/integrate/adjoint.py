@@ -17,7 +17,6 @@ from ..methods import Method
 from .clock import Interval, Time, Timeline, TimeVariable
 from .equations import Equations
 from .member import DONE, NEW, REVERSING, RUNNING, STOPPED, Member
-from .polynomials import horner
 from .stops import Stops
 from .transpose import Recorder
 
@@ -176,7 +175,7 @@ class Adjoint:
         trial = self.method.step(system, t, first, system.slope(t, first), h)
         trial.y.terms.append((1.0, algebra.part(self.sums.get(), 0, self.n)))
         if self.times:
-            nodes = [first, *trial.dense()]
+            nodes = [first, *trial.dense().powers()]
             for node, seed in zip(
                 nodes, self._outputs(start, size, [x.value for x in nodes]), strict=True
             ):
@@ -199,7 +198,7 @@ class Adjoint:
         with kernel.loop():
             kernel.exit_unless((time := self._output_time()).since(start) >= -early)
             theta = ir.maximum(time.since(start) / size, 0)
-            state = algebra.map(lambda *parts: horner(theta, parts), *terms)
+            state = algebra.map(lambda *parts: ir.horner(theta, parts), *terms)
             found = self._loss(member.direction() * time.high, state)
             self._add([found], self.n, self.count + 1)
             for i in algebra.indices(self.n):

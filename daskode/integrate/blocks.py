@@ -32,7 +32,7 @@ class TangentMatrix(Jacobian):
         algebra, equations = self.algebra, self.equations
         first = self.block.solve(self.base(b))
         size, args = algebra.size(first), equations.arguments(self.t, self.y)
-        coupling = equations.call(equations.functions.coupling, *args, first)
+        coupling = equations.evaluate(equations.functions.coupling, *args, first)
         x = algebra.register(self.n)
         for i in algebra.indices(size):
             x.put(i, algebra.element(first, i))

@@ -106,7 +106,8 @@ class Adaptive(Control):
     def _next_installment(self) -> None:
         """Attempts come in growing installments, with a test for stiffness after each."""
         reserve = self.reserve.get()
-        installment = ir.minimum(ir.maximum(self.member.n_steps.get() >> 1, 64), reserve)
+        least = min(max(30_000 // self.member.recipe.cost, 24), 64)  # so that tests cost little
+        installment = ir.minimum(ir.maximum(self.member.n_steps.get() >> 1, least), reserve)
         self.attempts_left.set(self.attempts_left.get() + installment)
         self.reserve.set(reserve - installment)
 

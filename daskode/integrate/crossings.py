@@ -18,14 +18,14 @@ import numpy as np
 
 from .. import ir
 from ..algebra import Vector
-from ..ir import Function, Value
+from ..ir import Function, Value, horner
 from ..problem.events import CROSSING
 from ..status import Status
 from .curves import Curve, are_linear
 from .march import March, Window
 from .member import Member
 from .path import Path, Point
-from .polynomials import Fit, Piece, horner, lower_bound
+from .polynomials import Fit, Piece, lower_bound
 
 # A reset to within this many bands of the root, from which the condition heads straight back, is
 # taken for the end of an accumulation.

@@ -20,13 +20,13 @@ from ..ir import F64, External, Function, Value
 from ..ir.derivative import gradients, is_linear, rounding
 from .branches import hold_branches
 from .member import Member
-from .path import Path, Point
+from .path import Path, Point, is_small
 from .polynomials import Fit
 
 # The 7 points of Kronrod's extension of the 4-point Gauss-Lobatto rule, on [0, 1].
 NODES = [0.5 + x / 2 for x in (-1, -((2 / 3) ** 0.5), -(0.2**0.5), 0, 0.2**0.5, (2 / 3) ** 0.5, 1)]
 _DEGREE = 4  # of a fit. The two terms beyond it tell its error
-_UNROLLED_ROWS, _INLINED_STATES, _INLINED_COST = 6, 12, 200
+_UNROLLED_ROWS = 6
 
 
 def are_linear(function: Function | External) -> bool:
@@ -62,7 +62,7 @@ class Curve:
         """Call with ``([t], y, p)``, and then with the ``[t], y`` of any other points."""
         algebra = self.member.algebra
         inputs = self.member.inputs.get() if self.inputs is None else self.inputs
-        if isinstance(function, Function) and _is_small(function):
+        if isinstance(function, Function) and is_small(function):
             args: Any = [x for p in (point, *others) for x in ([p.t], _Elements(p.reader(algebra)))]
             args.insert(2, _Elements(partial(algebra.element, inputs)))
             return self.rows.pack(function.inline(args, algebra.real))
@@ -188,11 +188,6 @@ class Curve:
         variation = rows.map(lambda a, b: abs(a) + abs(b), *terms[:2])
         powers = [rows.combine(row, terms[:_DEGREE]) for row in to_powers]
         return Fit(rows, [first, *powers], error, variation)
-
-
-def _is_small(function: Function) -> bool:
-    states = sum(op == "param" and attr[0] in (1, 4) for op, _, _, attr in function.code)
-    return states <= _INLINED_STATES and function.cost <= _INLINED_COST
 
 
 @cache

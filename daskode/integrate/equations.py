@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import operator
 from functools import cached_property
 
@@ -10,19 +11,24 @@ import numpy as np
 
 from .. import ir
 from ..algebra import Vector
+from ..algebra.band_lu import Band
+from ..algebra.sparse_lu import SparseLU
 from ..ir import Function, Value
 from ..ir.derivative import gradients
 from ..ir.exponentials import share_exponentials
+from ..ir.shortcuts import quick_math, reciprocals
 from ..methods.base import Linearization, NewtonGoal
 from ..problem.mass import Mass
 from . import hazards, rough
 from .blocks import TangentMatrix
-from .linear import DenseMatrix, Derivatives, SparseMatrix, base_of, divider, multiplier
+from .linear import BandMatrix, DenseMatrix, Derivatives, SparseMatrix, base_of, divider, multiplier
 from .member import Member
 from .noise import Draws, is_plain_diagonal, pusher
 
 # Compile time grows with the code, and beyond this a copy of a function at each use gains nothing.
 _INLINED_COST = 2500
+# A step on vectors that is longer outgrows a core's cache of decoded instructions.
+_COPIED_COST = 370
 
 
 class Functions:
@@ -32,17 +38,15 @@ class Functions:
     The same holds for ``diffusion``.
     """
 
-    def __init__(self, member: Member, stages: int, takes_mass: bool):
+    def __init__(self, member: Member, stages: int, takes_mass: bool, lanes: int):
         model = member.model
         self.rhs, self.prepare, self.stages = model.rhs, None, stages
-        self.n_base, self.base_mass = (
-            model.n_base,
-            model.tangents.base_mass if model.tangents else None,
-        )
+        self.copied_cost = _COPIED_COST if lanes > 1 else _INLINED_COST
+        self.n_base, self.base_mass = model.n_base, model.base_mass
         if isinstance(self.rhs, Function):
             # float32 has no digits to spare.
             rhs = share_exponentials(self.rhs) if member.real == ir.F64 else self.rhs
-            self.prepare, self.rhs = rhs.split(2)
+            self.prepare, self.rhs = reciprocals(rhs, 2).split(2)
         self.diffusion = self.prepare_diffusion = self.push = None
         if model.noise:
             self.diffusion, self.push = (
@@ -50,7 +54,10 @@ class Functions:
                 pusher(model.noise, model.mass, model.n_states),
             )
             if isinstance(self.diffusion, Function):
-                self.prepare_diffusion, self.diffusion = self.diffusion.split(2)
+                self.prepare_diffusion, self.diffusion = reciprocals(self.diffusion, 2).split(2)
+        # Noise hides far more than float32's last digit.
+        powers = member.real == ir.F64 or bool(model.noise)
+        self.quick = functools.cache(functools.partial(quick_math, powers=powers))
         self.period = self.crosses_pole = self.leaps = None
         if isinstance(self.rhs, Function) and member.recipe.adaptive:
             self.period = hazards.shortest_period(self.rhs)
@@ -90,10 +97,9 @@ class Functions:
         return Function.of(sizes, [row.get(0, ir.const(0, ir.F64)) for row in rows])
 
     def inline(self, function: Function | ir.External, uses: int | None = None) -> bool:
-        return (
-            isinstance(function, Function)
-            and function.cost * (uses or self.stages) <= _INLINED_COST
-        )
+        uses = uses or self.stages
+        most = self.copied_cost if uses > 2 else _INLINED_COST
+        return isinstance(function, Function) and function.cost * uses <= most
 
 
 class Equations:
@@ -141,6 +147,13 @@ class Equations:
     ) -> Vector:
         return self.algebra.call(function, *args, inline=self.functions.inline(function, uses))
 
+    def evaluate(
+        self, function: Function | ir.External, *args: Vector, uses: int | None = None
+    ) -> Vector:
+        """Call the right side, or another function of ``([t], y, ...)``, with its shortcuts."""
+        quick = self.functions.quick(function) if isinstance(function, Function) else function
+        return self.call(quick, *args, uses=uses)
+
     def within(self, t: Value) -> Value:
         return ir.minimum(ir.maximum(t, self.window[0]), self.window[1]) if self.window else t
 
@@ -148,14 +161,15 @@ class Equations:
         return [self.algebra.pack([self.within(t)]), y, *self.constants]
 
     def slope(self, t: Value, y: Vector) -> Vector:
-        slope = self.call(self.functions.rhs, *self.arguments(t, y))
+        slope = self.evaluate(self.functions.rhs, *self.arguments(t, y))
         return (
             self.call(self.functions.inverse_mass, slope) if self.functions.inverse_mass else slope
         )
 
     def diffusion(self, t: Value, y: Vector) -> Vector:
         assert self.functions.diffusion
-        return self.call(self.functions.diffusion, *self.arguments(t, y)[:2], *self.noise_constants)
+        args = *self.arguments(t, y)[:2], *self.noise_constants
+        return self.evaluate(self.functions.diffusion, *args)
 
     def push(self, diffusion: Vector, sources: Vector) -> Vector:
         assert self.functions.push
@@ -204,7 +218,8 @@ class Equations:
     ) -> Linearization:
         if self.functions.n_base < self.functions.rhs.n_results:
             return TangentMatrix(self, t, y, slope, h, shift)
-        kind = SparseMatrix if self.functions.derivatives.sparse else DenseMatrix
+        kinds: dict[type, type] = {SparseLU: SparseMatrix, Band: BandMatrix}
+        kind = kinds.get(type(self.functions.derivatives.plan), DenseMatrix)
         return kind(self, t, y, slope, h, shift)
 
     def size_of(self, change: Vector, y: Vector) -> Value:

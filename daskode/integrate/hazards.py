@@ -15,24 +15,15 @@ _MOST_POLES = 200
 _SIGMOID_WIDTHS = 8  # within which a step's stages feel the slope
 
 
-def _changing(values: list[Value], *groups: int) -> set[Value]:
-    """Those of some ordered values that depend on some arguments."""
-    found: set[Value] = set()
-    for value in values:
-        if value.op == "param" and value.attr[0] in groups or not found.isdisjoint(value.args):
-            found.add(value)
-    return found
-
-
 def shortest_period(rhs: Function) -> Function | None:
     """``(constants)`` gives that of the sines and cosines of time that drive the model.
 
     A step across a whole period could miss its effect, as on a rectifier that conducts at peaks.
     """
-    if not any(op in ("sin", "cos") for op, *_ in rhs.code):
+    if not rhs.uses("sin", "cos"):
         return None
     values = ir.ordered(results := rhs.graph())
-    changing = _changing(values, _TIME, _STATE)
+    changing = ir.dependents(values, [_TIME, _STATE])
     # When each value matters: not on a branch that is off, nor times an amplitude of zero.
     active = dict.fromkeys(results, ir.const(True, BOOL))
     for value in reversed(values):
@@ -43,11 +34,11 @@ def shortest_period(rhs: Function) -> Function | None:
             gates = [gates[0] if x in changing else x.ne(0) for x in reversed(value.args)]
         for arg, gate in zip(value.args, gates, strict=True):
             active[arg] = active.get(arg, ir.const(False, BOOL)) | active[value] & gate
-    on_state, fastest = _changing(values, _STATE), ir.const(0, F64)
+    on_state, fastest = ir.dependents(values, [_STATE]), ir.const(0, F64)
     waves = [v for v in values if v.op in ("sin", "cos") and v in changing and v not in on_state]
     rates = gradients([v.args[0] for v in waves], {ir.param(_TIME, 0): {0: ir.const(1, F64)}})
     for wave, rate in zip(waves, rates, strict=True):
-        if rate and not _changing(ir.ordered([rate[0]]), _TIME):
+        if rate and not ir.dependents(ir.ordered([rate[0]]), [_TIME]):
             fastest = ir.maximum(ir.select(active[wave], abs(rate[0]), 0), fastest)
     if fastest.is_const(0):
         return None
@@ -61,10 +52,10 @@ def pole_crossing(rhs: Function) -> Function | None:
     Far from its pole a term such as ``y / (K + y)`` looks the same on both sides, so no stage of a
     long step need notice. A divisor that really does change sign is only approached first.
     """
-    if not any(op == "div" for op, *_ in rhs.code):
+    if not rhs.uses("div"):
         return None
     values = ir.ordered(rhs.graph())
-    on_state, on_time = _changing(values, _STATE), _changing(values, _TIME)
+    on_state, on_time = ir.dependents(values, [_STATE]), ir.dependents(values, [_TIME])
     rational: set[Value] = set()
     linear: set[Value] = set()
     for value in values:
@@ -100,7 +91,7 @@ def sigmoid_leap(rhs: Function, n: int) -> Function | None:
     The state may be right after such a step, but a tangent gains all its change in the middle.
     """
     values = ir.ordered(rhs.graph()[:n])
-    changing = _changing(values, _TIME, _STATE)
+    changing = ir.dependents(values, [_TIME, _STATE])
     widths = [
         v.args[0] for v in values if v.op in ("tanh", "erf", "erfc", "atan") and v in changing
     ]
@@ -112,7 +103,7 @@ def sigmoid_leap(rhs: Function, n: int) -> Function | None:
             -1:
         ]:
             (least,) = substitute([divisor], {size: ir.const(0, F64)})
-            if not _changing(ir.ordered([least]), _TIME, _STATE) and not least.is_const(0):
+            if not ir.dependents(ir.ordered([least]), [_TIME, _STATE]) and not least.is_const(0):
                 widths.append(ir.apply("copysign", divisor / least, size.args[0]))
     if not 0 < len(widths := [*dict.fromkeys(widths)]) <= _MOST_POLES:
         return None

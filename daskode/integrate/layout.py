@@ -22,16 +22,17 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ir, methods
+from ..algebra.band_lu import Band
 from ..problem.events import AT
 from ..problem.model import Model
-from .linear import base_of, sparse_plan
+from .linear import base_of, plan_factors
 
 REALS = ("rtol", "dt", "first_step", "max_step", "slack", "start", "start_low", "end", "end_low")
 # `members` results are written, the first of them for member number `origin` of the inputs.
@@ -49,6 +50,7 @@ INTS += ("seed", "corner", "n_axes")
 # Solve `count` members from `first` on, for at most `attempts` steps. Unless `drain` is set,
 # return as soon as they are all under way, so that the lanes can be given more.
 LAUNCH = ("first", "count", "attempts", "drain")
+STIFF_METHOD = "rodas5p"
 
 
 @dataclass(frozen=True)
@@ -85,17 +87,29 @@ class Recipe:
         if not method.stiff:
             return explicit
         base = self.model.n_base
-        return 3 * explicit + self.dense_matrix * (base * self.model.rhs.cost + base**3 // 3)
+        base, columns = self.model.n_base, self.factored_width
+        return 3 * explicit + columns * self.model.rhs.cost + base * columns**2 // 3
+
+    @cached_property
+    def for_stiff_members(self) -> Recipe:
+        return replace(self, method=STIFF_METHOD, hands_over=False)
 
     @property
     def interpolates(self) -> bool:
         return self.dense or bool(self.model.followers)
 
     @cached_property
+    def factored_width(self) -> int:
+        """The entries in a row of a stiff method's matrix, if that is factored in loops."""
+        model = self.model
+        if not methods.load(self.method).stiff:
+            return 0
+        plan = plan_factors(base_of(model.rhs, model.n_base), model.base_mass)
+        return plan.width if isinstance(plan, Band) else 0 if plan else model.n_base
+
+    @property
     def dense_matrix(self) -> bool:
-        method, model = methods.load(self.method), self.model
-        mass = model.tangents.base_mass if model.tangents else model.mass
-        return method.stiff and sparse_plan(base_of(model.rhs, model.n_base), mass) is None
+        return self.factored_width == self.model.n_base
 
     @property
     def dense_size(self) -> int:
@@ -110,7 +124,8 @@ class Recipe:
     def lane_bytes(self) -> int:
         """Roughly how much memory a lane works in."""
         n, stages = self.model.n_states, methods.load(self.method).stages
-        return (n * (4 * stages + 10) + self.dense_size**2) * np.dtype(self.real).itemsize
+        matrix = max(self.dense_size**2, self.model.n_base * self.factored_width)
+        return (n * (4 * stages + 10) + matrix) * np.dtype(self.real).itemsize
 
     @cached_property
     def low_inputs(self) -> list[int]:

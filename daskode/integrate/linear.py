@@ -1,8 +1,9 @@
 """The matrix ``shift M - J`` of a stiff method: how it is formed, factored and solved with.
 
-A traced model with a sparse Jacobian gets straight-line code for its own pattern. Any other matrix
-is filled column by column and factored in loops with pivoting. So is that of a problem whose mass
-matrix is not diagonal and regular, because its diagonal may be zero however short the step.
+A traced model with a sparse Jacobian gets straight-line code for its own pattern, or loops over a
+band if it is large. Any other matrix is filled column by column and factored in loops with
+pivoting. So is that of a problem whose mass matrix is not diagonal and regular, because its
+diagonal may be zero however short the step.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import numpy as np
 
 from .. import ir
 from ..algebra import Vector
+from ..algebra.band_lu import Band, BandLU
 from ..algebra.dense_lu import DenseLU
 from ..algebra.sparse_lu import SparseLU
 from ..ir import F64, External, Function, Value
@@ -29,6 +31,8 @@ MAX_DENSE_STATES = 500
 # Multiplications in a generated factorisation. Loops run a dense one about as fast per operation,
 # and compile at once.
 _ALWAYS_SPARSE, _MOST_SPARSE = 1000, 25_000
+# Loops over a band take up to twice as long, so they stand in only where compiling would be slow.
+_BESIDE_BAND, _WIDEST_BAND = 7000, 500
 
 
 def base_of(rhs: Function | External, size: int) -> Function | External:
@@ -61,14 +65,20 @@ def divider(mass: Mass) -> Function:
     return Function.of([n], x)
 
 
-def sparse_plan(rhs: Function | External, mass: Mass | None) -> SparseLU | None:
+def plan_factors(rhs: Function | External, mass: Mass | None) -> SparseLU | Band | None:
+    """How to factor the matrix. None is as a dense one."""
     if isinstance(rhs, External) or not (mass is None or mass.is_regular_diagonal):
         return None
     n = rhs.n_results
     pattern = dependence(rhs.graph(), ir.params(rhs.sizes)[1])
-    if sum(map(len, pattern)) > _MOST_SPARSE:
-        return None
-    return SparseLU.plan(pattern, min(max(n**3 / 9, _ALWAYS_SPARSE), _MOST_SPARSE))
+    entries = sum(map(len, pattern))
+    most = min(max(n**3 / 9, _ALWAYS_SPARSE), _MOST_SPARSE)
+    if sparse := SparseLU.plan(pattern, min(most, _BESIDE_BAND - entries)):
+        return sparse
+    if entries <= n * (widest := min(n / 2, _WIDEST_BAND)):
+        if (band := Band.plan(pattern)).width <= widest:
+            return band
+    return SparseLU.plan(pattern, most) if entries <= _MOST_SPARSE else None
 
 
 class Derivatives:
@@ -78,8 +88,8 @@ class Derivatives:
         self.rhs, self.mass = rhs, mass
 
     @cached_property
-    def sparse(self) -> SparseLU | None:
-        return sparse_plan(self.rhs, self.mass)
+    def plan(self) -> SparseLU | Band | None:
+        return plan_factors(self.rhs, self.mass)
 
     def _of_rhs(self, seeds: dict[Value, dict[int, Value]]) -> list[dict[int, Value]]:
         assert isinstance(self.rhs, Function)
@@ -102,7 +112,7 @@ class Derivatives:
     @cached_property
     def factors(self) -> Function:
         """``(..., [shift])`` gives the sparse factors, and then their growth."""
-        assert self.sparse
+        assert isinstance(self.plan, SparseLU)
         _, y, _, (shift,) = ir.params(sizes := (*self.rhs.sizes, 1))
         rows = self._of_rhs({state: {i: ir.const(1, F64)} for i, state in enumerate(y)})
         matrix = {(i, j): -x for i, row in enumerate(rows) for j, x in row.items()}
@@ -112,7 +122,7 @@ class Derivatives:
             slope = rows[i].get(i, ir.const(0, F64))
             matrix[i, i] = own - slope
             scales.append(abs(own) + abs(slope))
-        factors, growth = self.sparse.factor(matrix, scales)
+        factors, growth = self.plan.factor(matrix, scales)
         return Function.of(sizes, [*factors, growth])
 
     @cached_property
@@ -133,8 +143,8 @@ class Derivatives:
 
     @cached_property
     def solver(self) -> Function:
-        assert self.sparse
-        return self.sparse.solver(self.factors.n_results)
+        assert isinstance(self.plan, SparseLU)
+        return self.plan.solver(self.factors.n_results)
 
 
 class Jacobian:
@@ -155,7 +165,7 @@ class Jacobian:
         equations, t, h = self.equations, self.t, abs(self.h)
         if self.traced:
             by_time = self.derivatives.by_time
-            return by_time and equations.call(by_time, *equations.arguments(t, self.y), uses=1)
+            return by_time and equations.evaluate(by_time, *equations.arguments(t, self.y), uses=1)
         step = ir.minimum(self.root_epsilon * ir.maximum(abs(t), h), 1e-2 * h)
         later = t + ir.apply("copysign", ir.maximum(step, 8 * equations.epsilon * abs(t)), self.h)
         return self._difference(later, self.y, later - t)
@@ -163,11 +173,15 @@ class Jacobian:
     def unit(self, j: Value) -> Vector:
         return self.algebra.generate(self.n, lambda i: i.eq(j).cast(self.algebra.real))
 
+    def times(self, vector: Vector) -> Vector:
+        """Of a model that is traced."""
+        args = self.equations.arguments(self.t, self.y)
+        return self.equations.evaluate(self.derivatives.along, *args, vector, uses=1)
+
     def column(self, j: Value) -> Vector:
         algebra, equations, unit = self.algebra, self.equations, self.unit(j)
         if self.traced:
-            args = equations.arguments(self.t, self.y)
-            return equations.call(self.derivatives.along, *args, unit, uses=1)
+            return self.times(unit)
 
         def step_for(chosen: Value, y: Value, slope: Value, atol: Value) -> Value:
             # A state near zero is nudged by what it is about to become, or by what cannot matter.
@@ -178,26 +192,49 @@ class Jacobian:
         return self._difference(self.t, algebra.combine([1], [unit], step, base=self.y), step)
 
 
-class SparseMatrix(Jacobian):
+class _Unpivoted(Jacobian):
     def __init__(
         self, equations: Equations, t: Value, y: Vector, slope: Vector, h: Value, shift: Value
     ):
         super().__init__(equations, t, y, slope, h)
-        args = *equations.arguments(t, y), self.algebra.pack([shift])
-        self.factors = equations.call(self.derivatives.factors, *args, uses=1)
-        growth = self.algebra.element(self.factors, self.derivatives.factors.n_results - 1)
-        # A shorter step strengthens the diagonal, so rejecting this one cures a bad pivot.
-        self.sound = growth < equations.epsilon ** (-2 / 3)
         self.shift = shift
+        # A shorter step strengthens the diagonal, so rejecting this one cures a bad pivot.
+        self.sound = self.factor() < equations.epsilon ** (-2 / 3)
+
+    def factor(self) -> Value:
+        """Gives the growth of the diagonal."""
+        raise NotImplementedError
 
     def holds_until(self, t: Value, y: Vector) -> Value | None:
         algebra, equations = self.algebra, self.equations
         end = algebra.pack([algebra.element(equations.arguments(t, y)[0], 0), self.shift])
         args = *equations.arguments(self.t, self.y), end, y
-        return ~(algebra.element(equations.call(self.derivatives.softening, *args, uses=1), 0) > 30)
+        softening = equations.evaluate(self.derivatives.softening, *args, uses=1)
+        return ~(algebra.element(softening, 0) > 30)
+
+
+class SparseMatrix(_Unpivoted):
+    def factor(self) -> Value:
+        args = *self.equations.arguments(self.t, self.y), self.algebra.pack([self.shift])
+        self.factors = self.equations.evaluate(self.derivatives.factors, *args, uses=1)
+        return self.algebra.element(self.factors, self.derivatives.factors.n_results - 1)
 
     def solve(self, b: Vector) -> Vector:
         return self.equations.call(self.derivatives.solver, self.factors, b)
+
+
+class BandMatrix(_Unpivoted):
+    def factor(self) -> Value:
+        algebra, band = self.algebra, self.derivatives.plan
+        assert isinstance(band, Band)
+        own = self.equations.times_mass(algebra.generate(self.n, lambda i: self.shift))
+
+        def times(v: Vector) -> Vector:
+            return algebra.map(lambda m, x, slope: m * x - slope, own, v, self.times(v))
+
+        factors = BandLU(algebra, band, times, own)
+        self.solve = factors.solve
+        return factors.growth
 
 
 class DenseMatrix(Jacobian):

@@ -62,7 +62,7 @@ class _Loop:
         looped = looped or not is_unrolled(self.model)
         self.algebra = (Looped if looped else Unrolled)(self.kernel)
         self.member = Member(recipe, self.algebra)
-        self.functions = Functions(self.member, self.method.stages, self.method.takes_mass)
+        self.functions = Functions(self.member, self.method.stages, self.method.takes_mass, lanes)
         self.control = (Adaptive if recipe.adaptive else Fixed)(self.member, self.method)
         self.events = Events(self.member) if self.model.events else None
         self.reductions = Reductions(self.member) if self.model.reductions else None
@@ -269,6 +269,8 @@ class _Loop:
             # An event must not be recorded for a step that an output then turns down.
             if checked := bool(self.model.followers or when_events and self.recipe.dense):
                 accepted &= path.is_sound()
+            if self.model.followers and not self.random:
+                _ = path.dense  # built here, outside the branches that use it
             due = self.events.during(path, accepted) if self.events else ir.const(False, ir.BOOL)
             if self.reductions:
                 with kernel.when(accepted, likely=True):

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from .. import ir
 from ..algebra import Algebra, Vector
-from ..ir import Value
+from ..ir import External, Function, Value, horner
 from ..methods import Trial
 from .clock import Interval, Time, choose
 from .equations import Equations
 from .member import Member
-from .polynomials import horner, slopes
+from .polynomials import slopes
 
 _ROOT_ERROR = {ir.F32: 2e-6, ir.F64: 1e-12}  # in steps
+_INLINED_STATES, _INLINED_COST = 12, 200
 
 
 class Point(NamedTuple):
@@ -39,6 +40,19 @@ class Point(NamedTuple):
         return algebra.map(self.combine, *self.parts) if self.combine else self.parts[0]
 
 
+def is_small(function: Function) -> bool:
+    """Whether a function of states is cheap enough to be copied to each point where it is read."""
+    states = sum(op == "param" and attr[0] in (1, 4) for op, _, _, attr in function.code)
+    return states <= _INLINED_STATES and function.cost <= _INLINED_COST
+
+
+def _few_states(functions: Sequence[Function | External]) -> set[int] | None:
+    """The states that some functions read, if there are such and the states are few."""
+    small = [f for f in functions if isinstance(f, Function) and is_small(f)]
+    read = {attr[1] for f in small for op, _, _, attr in f.code if op == "param" and attr[0] == 1}
+    return read if 0 < len(small) == len(functions) and len(read) <= _INLINED_STATES else None
+
+
 class Path:
     """``taken`` is the part of ``step`` that counts, which ends at ``reach``."""
 
@@ -50,6 +64,7 @@ class Path:
         self.end = Point(self.direction * step.end.high, [trial.y])
         self.taken, self.reach = step, ir.const(1, self.member.real)
         self.is_cut = ir.const(False, ir.BOOL)
+        self.watched = _few_states(self.member.model.followers)
 
     def cut(self, theta: Value) -> None:
         """End the step early, where ``theta`` is not above 1."""
@@ -60,7 +75,7 @@ class Path:
     @cached_property
     def dense(self) -> list[Vector]:
         """The coefficients of theta and of its higher powers. The first use builds them."""
-        return self.trial.dense()
+        return [self.algebra.computed(d, self.watched) for d in self.trial.dense().powers()]
 
     def reached(self) -> Point:
         """Where a step that was cut ends."""
@@ -88,7 +103,10 @@ class Path:
         return ir.select(self.is_cut, at_root, end.resolution)
 
     def is_sound(self) -> Value:
-        sound, equations = self.algebra.all_finite(self.dense[-1]), self.equations
+        equations = self.equations
+        if equations.adaptive and not self.trial.dense_gap:  # the error has all of its stages
+            return ir.const(True, ir.BOOL)
+        sound = self.algebra.all_finite(self.trial.dense().powers()[-1])
         if self.trial.dense_gap and equations.adaptive:
             # Its own stages can meet something, such as a spike, that the step passed over.
             gap = equations.size_of(self.trial.dense_gap(), self.y)
@@ -103,7 +121,8 @@ class Path:
         return Point(t, [self.y, *self.dense], lambda *terms: horner(theta, terms))
 
     def state(self, theta: Value) -> Vector:
-        return self.point(theta).state(self.algebra)
+        """For an output."""
+        return self.trial.dense().at(theta, self.y)
 
     def resolution(self, theta: Value) -> Value:
         """The least change of theta that both it and the clock can show."""

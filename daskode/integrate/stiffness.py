@@ -9,7 +9,7 @@ from .equations import Equations
 
 # The status of such a member. The runtime solves it again, so no result shows this.
 STIFF = -128
-_WORTHWHILE_STEPS = 300
+_WORTHWHILE_STEPS, _DOUBTFUL_STEPS = 300, 10_000
 _POWER_ITERATIONS = 6
 
 
@@ -22,13 +22,10 @@ def hand_over_if_stiff(equations: Equations, size: Value, attempts_left: Value) 
     speed = algebra.fold("max", lambda f, w: abs(f) * w, slope, weights)
     # What accuracy alone would allow a method of order 5, and how much more a stiff step costs.
     smooth_step = ir.minimum(rough.exp2(0.2 * rough.log2(rtol)) / speed, span_left)
-    n = member.model.n_base
-    price = (
-        3 + n / 10 if isinstance(equations.functions.rhs, ir.Function) else 2 + n / 5 + n * n / 300
-    )
-    faster = (smooth_step > 35 / equations.functions.stages * price * size) & (
-        span_left > _WORTHWHILE_STEPS * size
-    )
+    price = member.recipe.for_stiff_members.cost / member.recipe.cost
+    # The slope may only be resting. The fewer steps are at stake, the more it must promise.
+    margin = ir.maximum(_DOUBTFUL_STEPS * size / span_left, 1)
+    faster = (smooth_step > margin * price * size) & (span_left > _WORTHWHILE_STEPS * size)
     runs_out = span_left > 0.5 * attempts_left * size
     with member.kernel.when(faster | runs_out):
         # Size times rate is near 3 where stability limits the step, and else far less.

@@ -17,7 +17,7 @@ from ..algebra.dense_lu import DenseLU
 from ..ir import Function, Operand, Value
 from ..ir.derivative import adjoints, gradients
 from .equations import Equations
-from .linear import SparseMatrix
+from .linear import BandMatrix, SparseMatrix
 
 
 def pullback(function: Function, columns: Sequence[int]) -> Function:
@@ -50,6 +50,7 @@ class Recorder:
 
     def __init__(self, equations: Equations, columns: Sequence[int]):
         self.equations, self.inner, self.algebra = equations, equations.algebra, self
+        self.lazy = self
         self.columns, self.n = columns, equations.functions.rhs.n_results
         self.nodes: list[Node] = []
         self.by_inputs: list[Vector] = []
@@ -118,7 +119,7 @@ class Recorder:
         if function not in self.pullbacks:
             self.pullbacks[function] = pullback(function, self.columns)
         args = self.equations.arguments(t, y.value)
-        return self.equations.call(self.pullbacks[function], *args, *others)
+        return self.equations.evaluate(self.pullbacks[function], *args, *others)
 
     def _through(self, function: Any, t: Value, y: Node, *others: Vector) -> None:
         self.by_inputs.append(pulled := self._pull(function, t, y, *others))
@@ -163,6 +164,8 @@ class Recorder:
     @cached_property
     def _solve_transposed(self) -> Callable[[Vector], Vector]:
         matrix, equations = self.matrix, self.equations
+        if isinstance(matrix, BandMatrix):
+            return lambda side: matrix.solve(side, transposed=True)
         if isinstance(matrix, SparseMatrix):
             _, b = ir.params(sizes := matrix.derivatives.solver.sizes)
             transposed = Function.of(sizes, adjoints(matrix.derivatives.solver.graph(), b, b))

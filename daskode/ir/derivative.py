@@ -6,12 +6,14 @@ A branch that is not taken adds nothing, and a slope that is infinite at zero, s
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Container, Sequence
 from functools import reduce
 
 from .operations import ROUNDINGS
+from .products import by_matrix, dot, evenly_spaced
 from .values import F32, F64, Operand, Value, apply, const, is_finite, ordered, select
 
 
@@ -101,7 +103,7 @@ def is_linear(result: Value, variables: Container[Value]) -> bool:
         if value in variables or any(moves):
             moving.add(value)
         bends = {"mul": all(moves), "div": moves[-1:] == [True], "select": moves[:1] == [True]}
-        if any(moves) and bends.get(value.op, value.op not in ("add", "sub", "neg")):
+        if any(moves) and bends.get(value.op, value.op not in ("add", "sub", "neg", "dot")):
             return False
     return True
 
@@ -114,7 +116,11 @@ def rounding(results: Sequence[Value], variables: Sequence[Value]) -> list[Value
     errors = {variable: abs(variable) for variable in variables}
     for value in ordered(results, errors.copy()):
         smooth = value.type in (F32, F64) and value.op not in ROUNDINGS
-        if smooth and any(arg in errors for arg in value.args):
+        if value.op == "dot":
+            first, stride = value.attr
+            terms = [(j, errors[x]) for j, x in enumerate(value.args) if x in errors]
+            errors[value] = sum((abs(dot(first, stride, {j: x})) for j, x in terms), abs(value))
+        elif smooth and any(arg in errors for arg in value.args):
             inner = [{i: errors[arg]} if arg in errors else {} for i, arg in enumerate(value.args)]
             errors[value] = sum(map(abs, _chain(value, inner).values()), abs(value))
     return [errors.get(result, const(0, result.type)) for result in results]
@@ -123,8 +129,22 @@ def rounding(results: Sequence[Value], variables: Sequence[Value]) -> list[Value
 def gradients(results: Sequence[Value], seeds: dict[Value, Gradient]) -> list[Gradient]:
     """Each result's derivatives, without the known zeros, given those of some variables."""
     known = dict(seeds)
+
+    @functools.cache
+    def columns(vector: tuple[Value, ...]) -> dict[int, dict[int, Value]]:
+        """For each variable, a vector's derivatives by it. All rows of a product share them."""
+        found: dict[int, dict[int, Value]] = {}
+        for j, x in enumerate(vector):
+            for i, derivative in known.get(x, {}).items():
+                found.setdefault(i, {})[j] = derivative
+        return found
+
     for value in ordered(results):
-        if value.type in (F32, F64) and any(arg in known for arg in value.args):
+        if value.op == "dot":
+            if by_variable := columns(value.args):
+                first, stride = value.attr
+                known[value] = {i: dot(first, stride, terms) for i, terms in by_variable.items()}
+        elif value.type in (F32, F64) and any(arg in known for arg in value.args):
             if gradient := _chain(value, [known.get(arg, {}) for arg in value.args]):
                 known[value] = gradient
     return [known.get(result, {}) for result in results]
@@ -157,6 +177,7 @@ def adjoints(
         smooth = value.type in (F32, F64) and value.op not in ROUNDINGS
         if smooth and not moving.isdisjoint(value.args):
             moving.add(value)
+    matrices = by_matrix(values)
     totals: dict[Value, Value] = {}
     optional: set[Value] = set()  # those that may be NaN or infinite where their total is zero
 
@@ -167,6 +188,16 @@ def adjoints(
     for result, weight in zip(results, weights, strict=True):
         add(result, weight)
     for value in reversed(values):
+        if value.op == "dot":
+            # The first row in order is the last to be reached, and then all have their totals.
+            rows = matrices[value.args, value.attr[1]]
+            if value is rows[0] and (used := {x.attr[0]: totals[x] for x in rows if x in totals}):
+                starts = evenly_spaced([*used])
+                terms = {starts.index(start): total for start, total in used.items()}
+                for j, arg in enumerate(value.args):
+                    add(arg, dot(starts.start + j * value.attr[1], starts.step, terms))
+                optional.update(value.args * (not optional.isdisjoint(rows)))
+            continue
         if value not in totals or not value.args:
             continue
         total = totals[value]

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from .operations import LIBRARY
-from .values import F64, Value, const, intern, node, ordered, rewrite
+from .values import F64, Value, const, dependents, intern, node, ordered, rewrite
 
 _COMMUTATIVE = {"add", "mul", "and", "or", "eq", "ne"}
 
@@ -80,6 +80,14 @@ class Function:
         return len(self.results)
 
     @cached_property
+    def _operations(self) -> set[str]:
+        return {op for op, _, _, _ in self.code}
+
+    def uses(self, *operations: str) -> bool:
+        """Whether it has any of them."""
+        return not self._operations.isdisjoint(operations)
+
+    @cached_property
     def copied_argument(self) -> int | None:
         """The argument that the function merely returns, if there is one."""
         returned = [self.code[i][3] for i in self.results]
@@ -94,12 +102,8 @@ class Function:
         Returns ``(prepare, rest)``, with ``self(*a, *b) == rest(*a, prepare(*b))``.
         """
         results = self.graph()
-        changing: dict[Value, None] = {}
-        for value in ordered(results):
-            given = value.op == "param" and value.attr[0] < n_changing
-            if given or not changing.keys().isdisjoint(value.args):
-                changing[value] = None
-        needed = [arg for value in changing for arg in value.args]
+        changing = dependents(values := ordered(results), range(n_changing))
+        needed = [arg for value in values if value in changing for arg in value.args]
         steady = [v for v in dict.fromkeys([*needed, *results]) if v.varying and v not in changing]
         slots = {v: param(n_changing, i).cast(v.type) for i, v in enumerate(steady)}
         new = rewrite(results, lambda value, _: slots.get(value))
@@ -111,7 +115,10 @@ class Function:
     @cached_property
     def cost(self) -> int:
         """Roughly how many instructions one call takes."""
-        return sum(25 if op in LIBRARY else bool(args) for op, _, args, _ in self.code)
+        return sum(
+            25 if op in LIBRARY else len(args) if op == "dot" else bool(args)
+            for op, _, args, _ in self.code
+        )
 
     @cached_property
     def digest(self) -> str:

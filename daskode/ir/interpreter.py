@@ -5,6 +5,7 @@ This defines what the IR means, checks traces, and drives models that take whole
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,21 +26,35 @@ def call(
 ) -> list[Any]:
     """Evaluate a function. ``args[group][index]`` is a NumPy scalar or an array of lanes."""
     values: list[Any] = []
+
+    @functools.lru_cache(1)  # for the rows of one matrix
+    def stacked(operands: tuple[int, ...]) -> Any:
+        return _stacked([values[i] for i in operands])
+
     with np.errstate(all="ignore"):
         for op, type, operands, attr in function.code:
             type = real if type == F64 else type
             if op == "param":
                 values.append(args[attr[0]][attr[1]])
+            elif op == "dot":
+                values.append(_compute(op, type, stacked(operands), attr, buffers))
             else:
                 values.append(_compute(op, type, [values[i] for i in operands], attr, buffers))
     return [values[i] for i in function.results]
 
 
-def _compute(op: str, type: str, args: list[Any], attr: Any, buffers: Mapping[str, Any]) -> Any:
+def _stacked(elements: list[Any]) -> Any:
+    return np.stack(np.broadcast_arrays(*elements))
+
+
+def _compute(op: str, type: str, args: Any, attr: Any, buffers: Mapping[str, Any]) -> Any:
     if op == "const":
         return np.dtype(type).type(attr)
     if op == "load":
         return buffers[attr][args[0]]
+    if op == "dot":
+        vector = _stacked(args) if isinstance(args, list) else args
+        return buffers["tables"][attr[0] :: attr[1]][: len(args)] @ vector
     return evaluate(op, type, args)
 
 

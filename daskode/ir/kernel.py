@@ -6,6 +6,7 @@ A device runs many lanes at once, as threads or as the elements of a vector. Onl
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .function import External, Function
 from .pieces import PIECE_SIZE, Pieces, cut
+from .products import separate
 from .values import I32, I64, Operand, Value, as_value
 
 
@@ -103,6 +105,7 @@ class Kernel:
         self._block = self.body
         self._pieces: dict[str, Pieces] = {}
         self._work: dict[str, Local] = {}
+        self._separate = functools.cache(separate)
 
     def add(self, statement: Statement) -> None:
         self._block.append(statement)
@@ -150,6 +153,8 @@ class Kernel:
 
     def call(self, function: Function | External, args: Sequence[Local]) -> Local:
         """Call a function without inlining it. Its arguments and its result are arrays."""
+        if isinstance(function, Function) and function.uses("dot"):
+            return self._call_with_products(function, list(args))
         result = self.local(self.real, function.n_results)
         if isinstance(function, External) or len(function.code) <= 2 * PIECE_SIZE:
             self._call(function, args, result, 0)
@@ -162,6 +167,14 @@ class Kernel:
             for piece, offset in parts:
                 self._call(piece, [*args, work], target, offset)
         return result
+
+    def _call_with_products(self, function: Function, args: list[Local]) -> Local:
+        rounds, rest = self._separate(function)
+        for vectors, products in rounds:
+            args += self.call(vectors, args), self.local(self.real, products[-1].end)
+            for product in products:
+                product.run(self, *args[-2:])
+        return self.call(rest, args)
 
     def _call(
         self, function: Function | External, args: Sequence[Local], result: Local, offset: int

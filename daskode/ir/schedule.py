@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from .function import Function
 from .kernel import Statement
+from .products import written_out
 from .values import F32, F64, Value, fma, ordered, rewrite
 
 Step = Value | Statement
@@ -23,6 +24,9 @@ def fuse(roots: Sequence[Value]) -> dict[Value, Value]:
     uses = Counter([*roots, *(arg for value in ordered(roots) for arg in value.args)])
 
     def rule(value: Value, args: list[Value]) -> Value | None:
+        if value.op == "dot":  # a lone row, as in the condition of an event
+            row = written_out(value.attr[0], value.attr[1], enumerate(args), value.type)
+            return fuse([row])[row]
         if value.op not in ("add", "sub") or value.type not in (F32, F64):
             return None
         for side in (1, 0):

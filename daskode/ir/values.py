@@ -207,6 +207,14 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return apply("fma", a, b, c)
 
 
+def horner(x: Value, coefficients: Sequence[Operand]) -> Value:
+    """A polynomial, with its lowest power first."""
+    total = as_value(coefficients[-1], x.type)
+    for coefficient in reversed(coefficients[:-1]):
+        total = as_value(coefficient, x.type) if total.is_const(0) else total * x + coefficient
+    return total
+
+
 def minimum(a: Operand, b: Operand) -> Value:
     """The smaller operand, or ``b`` if either is NaN."""
     return apply("min", a, b)
@@ -246,6 +254,15 @@ def ordered(roots: Iterable[Value], known: Container[Value] = ()) -> list[Value]
     return list(done)
 
 
+def dependents(values: Iterable[Value], groups: Container[int]) -> set[Value]:
+    """Those of some ordered values that depend on some of a function's arguments."""
+    found: set[Value] = set()
+    for value in values:
+        if value.op == "param" and value.attr[0] in groups or not found.isdisjoint(value.args):
+            found.add(value)
+    return found
+
+
 def rebuild(value: Value, args: Sequence[Value]) -> Value:
     """The same operation on other operands."""
     if all(new is old for new, old in zip(args, value.args, strict=True)):
@@ -254,10 +271,15 @@ def rebuild(value: Value, args: Sequence[Value]) -> Value:
 
 
 def rewrite(
-    roots: Iterable[Value], rule: Callable[[Value, list[Value]], Value | None]
+    roots: Iterable[Value],
+    rule: Callable[[Value, list[Value]], Value | None],
+    new: dict[Value, Value] | None = None,
 ) -> dict[Value, Value]:
-    """Map each value to ``rule(value, rewritten operands)``; ``None`` keeps its operation."""
-    new: dict[Value, Value] = {}
+    """Map each value to ``rule(value, rewritten operands)``; ``None`` keeps its operation.
+
+    A rule that needs more than the operands can be given the map, as ``new``, to look into.
+    """
+    new = {} if new is None else new
     for value in ordered(roots):
         args = [new[arg] for arg in value.args]
         result = rule(value, args)

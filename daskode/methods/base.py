@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
 from ..algebra import Algebra, Vector
-from ..ir import BOOL, Value, const
+from ..ir import BOOL, Value, const, horner
 
 
 class NewtonGoal(NamedTuple):
@@ -69,6 +69,26 @@ class System(Protocol):
     def newton_goal(self) -> NewtonGoal: ...
 
 
+class Interpolant(NamedTuple):
+    """``y(t + θh) = y0 + scale Σ weights[i][m] θ^(m+1) terms[i]``."""
+
+    algebra: Algebra
+    weights: list[list[float]]
+    terms: list[Vector]
+    scale: Value | float = 1.0
+
+    def powers(self) -> list[Vector]:
+        """The coefficient of each power of θ, as a lazy vector."""
+        combine, columns = self.algebra.lazy.combine, zip(*self.weights, strict=True)
+        return [combine(x, self.terms, finish=lambda _, total: self.scale * total) for x in columns]
+
+    def at(self, theta: Value, y0: Vector) -> Vector:
+        """For one point, this is far less work than the powers."""
+        weights = [horner(theta, row) if any(row) else 0.0 for row in self.weights]
+        scale = theta * self.scale
+        return self.algebra.combine(weights, self.terms, base=y0, finish=lambda y, x: y + scale * x)
+
+
 @dataclass(frozen=True)
 class Trial:
     """An attempted step from ``(t, y0)`` to ``t + h``.
@@ -80,7 +100,7 @@ class Trial:
     error
         Builds an estimate of the local error.
     dense
-        Builds vectors ``d`` with ``y(t + θh) = y0 + Σ d[m] θ^(m+1)``.
+        Builds the interpolant.
     increment
         What was added to the state, the carry included, if the method works that way.
     sound
@@ -96,7 +116,7 @@ class Trial:
     y: Vector
     slope: Vector
     error: Callable[[], Vector]
-    dense: Callable[[], list[Vector]]
+    dense: Callable[[], Interpolant]
     increment: Vector | None = None
     sound: Value = const(True, BOOL)
     dense_error: Callable[[], Vector] | None = None
@@ -130,7 +150,7 @@ def stiff_trial(
     algebra, theta = system.algebra, 0.35  # off centre, where a symmetric error is not zero
 
     def dense_error() -> Vector:
-        dense = trial.dense()
+        dense = [*map(algebra.computed, trial.dense().powers())]
         state = algebra.combine([theta ** (m + 1) for m in range(len(dense))], dense, base=y)
         rate = algebra.combine([(m + 1) * theta**m for m in range(len(dense))], dense)
         return matrix.solve(

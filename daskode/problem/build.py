@@ -14,6 +14,7 @@ import numpy as np
 from .. import ir
 from ..errors import ModelError, SolveWarning
 from ..ir import External, Function, Value
+from ..trace.arrays import check_count
 from ..trace.data import Tables
 from ..trace.machine import Machine
 from ..trace.symbols import Untraceable
@@ -124,11 +125,7 @@ class Builder:
             flatten(array, variable) for array, variable in zip(arrays, variables, strict=True)
         ]
         functions = [Function.of(tracer.sizes, graph) for graph in graphs]
-        if sum(len(function.code) for function in functions) > tracing.MAX_OPERATIONS:
-            raise ModelError(
-                f"a kernel takes a model of at most {tracing.MAX_OPERATIONS:,} operations. "
-                "For a larger one, use form='array'"
-            )
+        check_count(sum(len(function.code) for function in functions))
         tables = machine.library.tables.data()
         tracing.raise_bugs(tracer, self.probes, tables)
         followed = [value for which in self.assembly.followed for value in graphs[which]]

@@ -226,6 +226,10 @@ class Model:
         return self.tangents.base if self.tangents else self.n_states
 
     @property
+    def base_mass(self) -> Mass | None:
+        return self.tangents.base_mass if self.tangents else self.mass
+
+    @property
     def n_inputs(self) -> int:
         return self.inputs.n_columns + (self.tangents.count if self.tangents else 0)
 

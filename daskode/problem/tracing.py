@@ -27,7 +27,6 @@ from .probes import Probes, check_repeatable, describe_mismatch
 
 _LONG_HISTORY = 10_000
 MAX_STATES = 2000
-MAX_OPERATIONS = 200_000
 
 
 def input_symbol(kind: str, first: Value, second: Value | None = None) -> Any:

@@ -17,7 +17,6 @@ from ..problem.model import Variable
 
 # The buffers that a kernel writes. Each has rows, along which the members lie.
 Arrays = dict[str, Any]
-STIFF_METHOD = "rodas5p"
 PER_MEMBER = ("status", "t_final", "n_steps")
 
 
@@ -68,8 +67,7 @@ class Job:
     @cached_property
     def for_stiff_members(self) -> Job:
         """If their matrix is too large to factor, they go on with the explicit method after all."""
-        plain = replace(self.recipe, hands_over=False)
-        stiff = replace(plain, method=STIFF_METHOD)
+        plain, stiff = replace(self.recipe, hands_over=False), self.recipe.for_stiff_members
         too_large = stiff.dense_size > MAX_DENSE_STATES
         return Job(plain if too_large else stiff, self.settings)
 

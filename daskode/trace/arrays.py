@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import ir
+from ..errors import ModelError
+from ..ir.products import dot
 from .elementwise import scalar, simple
 from .heap import objects
 from .symbols import (
@@ -18,12 +21,24 @@ from .symbols import (
     Symbol,
     Symbolic,
     Untraceable,
+    active,
     choose,
     is_boolean,
     is_complex,
     real,
     truth,
 )
+
+MAX_OPERATIONS, MAX_DENSE_ENTRIES = 200_000, 1_000_000
+_LOOPED_ENTRIES = 500
+
+
+def check_count(operations: int) -> None:
+    if operations > MAX_OPERATIONS:
+        raise ModelError(
+            f"a kernel takes a model of at most {MAX_OPERATIONS:,} operations. "
+            "For a larger one, use form='array'"
+        )
 
 
 @dataclass
@@ -91,7 +106,10 @@ def each(function: Callable[..., Any], *args: Any) -> Any:
     """Apply a function of single numbers, with broadcasting."""
     masks = [arg.mask for arg in args if isinstance(arg, Masked)]
     if not masks:
-        return np.frompyfunc(function, len(args), 1)(*map(objects, args))
+        arrays = [*map(objects, args)]
+        if math.prod(array.size for array in arrays) > MAX_OPERATIONS and has_symbols(args):
+            check_count(np.broadcast(*arrays).size)
+        return np.frompyfunc(function, len(args), 1)(*arrays)
     if not all(same_mask(mask, masks[0]) for mask in masks) or any(
         not isinstance(arg, Masked) and np.ndim(arg) for arg in args
     ):
@@ -146,6 +164,26 @@ def _weighted_sum(weights: np.ndarray, terms: np.ndarray) -> Any:
     return functools.reduce(functools.partial(simple, "add"), products)
 
 
+def _is_dense_product(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether a matrix is better read by a loop than written into the code, and meets the state."""
+    if a.dtype.kind == "c" or a.shape[1] != len(b) or not b.size or any(map(is_complex, b.flat)):
+        return False
+    if np.count_nonzero(a) < max(_LOOPED_ENTRIES, a.size // 8):
+        return False
+    return bool(ir.dependents(ir.ordered(map(real, b.flat)), [1]))
+
+
+def _dense_product(a: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    if a.size > MAX_DENSE_ENTRIES:
+        raise ModelError(
+            f"a kernel takes a dense matrix of at most {MAX_DENSE_ENTRIES:,} entries. "
+            "For a larger one, use form='array'"
+        )
+    first = active.get().library.tables.add(np.array(a, float, order="C"), source=False)
+    terms = dict(enumerate(map(real, vector)))
+    return objects([Symbol(dot(first + i * len(terms), 1, terms)) for i in range(len(a))])
+
+
 def matmul(a: Any, b: Any) -> Any:
     """``a @ b``, without the products by constant zeros. Either may be a SciPy sparse matrix."""
     if all(isinstance(x, np.ndarray) and dtype_of(objects(x.flat[:1])).kind == "b" for x in (a, b)):
@@ -160,12 +198,16 @@ def matmul(a: Any, b: Any) -> Any:
         ends = zip(a.indptr[:-1], a.indptr[1:], strict=True)
         rows = [(a.indices[start:end], a.data[start:end]) for start, end in ends]
     elif has_symbols(a) or np.ndim(a) != 2 or b.ndim > 2:
+        check_count(np.size(a) * b.size // max(np.shape(a)[-1], 1))
         return np.matmul(counted(a), b)
     else:
         a = np.asarray(a)
+        if _is_dense_product(a, b):
+            return np.apply_along_axis(functools.partial(_dense_product, a), 0, b)
         rows = [(np.flatnonzero(row), row[row != 0]) for row in a]
     if a.shape[1] != len(b):
         raise ValueError(f"cannot multiply a matrix of shape {a.shape} by one of shape {b.shape}")
+    check_count(sum(len(columns) for columns, _ in rows) * math.prod(b.shape[1:]))
     result = np.full((len(rows), *b.shape[1:]), np.float64(0), object)
     for i, (columns, weights) in enumerate(rows):
         if len(columns):
