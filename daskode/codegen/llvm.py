@@ -61,7 +61,7 @@ class _Writer(ValueWriter):
             return pointer
         row = self.operand(index[0], index[0].varying)
         if not index[0].varying:
-            return self.offset(self.type(local.type, True), pointer, row)
+            return self.offset(self.type(local.type, not local.shared), pointer, row)
         first = self.binary("mul", row, self.operand(const(self.lanes, I64), True))
         elements = self.binary("add", first, self.lane_numbers("i64"))
         return self.offset(TYPES[local.type], pointer, elements)

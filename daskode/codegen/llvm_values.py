@@ -230,7 +230,7 @@ class ValueWriter:
         return self.arithmetic(op, value.args[0].type, args, value.varying)
 
     def arithmetic(self, op: str, type: str, args: list[str], varying: bool) -> str:
-        floats = _is_float(type)
+        floats, op = _is_float(type), {"fmin": "min", "fmax": "max"}.get(op, op)
         if op in _FLOAT_TESTS:
             test = f"fcmp {_FLOAT_TESTS[op]}" if floats else f"icmp {_INTEGER_TESTS[op]}"
             bits = self.emit(

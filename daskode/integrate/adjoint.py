@@ -1,8 +1,8 @@
 """Reverse mode: note each step on a tape, and then undo the steps from the last to the first.
 
 The tape is a stack of bounded size. A run forward may fill half of what is free. It then drops
-every other entry, and notes only half as many from there on. Coming back to an entry that is more
-than a step from the next, the member runs forward again from there, into the space above it.
+all but one in 32 entries, and notes as few from there on. Coming back to an entry that is more than
+a step from the next, the member runs forward again from there, into the space above it.
 """
 
 from __future__ import annotations
@@ -17,20 +17,25 @@ from ..methods import Method
 from .clock import Interval, Time, Timeline, TimeVariable
 from .equations import Equations
 from .member import DONE, NEW, REVERSING, RUNNING, STOPPED, Member
+from .polynomials import horner
 from .stops import Stops
 from .transpose import Recorder
 
 ENTRIES = 2048  # with which runs can nest deeply enough for any count of steps
+_ROOMY_TAPE = 2**19  # numbers, where the lanes are few, and a page costs nothing until it is used
+_THINNING = 32  # a run costs a few steps more than it covers, so short ones would be dear
 
 
 class Tape:
     """An entry is the size of its step, or 0 if more steps follow it, its time, and its state."""
 
-    def __init__(self, member: Member, n: int):
+    def __init__(self, member: Member, n: int, lanes: int):
         self.member, self.kernel, self.algebra, self.n = member, member.kernel, member.algebra, n
         self.head = 3 if member.real == ir.F32 else 2
         self.width = self.head + n
-        self.array = self.kernel.local(member.real, ENTRIES * self.width, kept=True, resident=True)
+        self.entries = max(ENTRIES, _ROOMY_TAPE // self.width * (lanes > 1))
+        size = self.entries * self.width
+        self.array = self.kernel.local(member.real, size, kept=True, resident=True)
         self.top, self.floor, self.limit, self.stride, self.wait = (
             self.kernel.local(I64, kept=True) for _ in range(5)
         )
@@ -40,7 +45,7 @@ class Tape:
         self.floor.set(floor)
         self.stride.set(1)
         self.wait.set(0)
-        self.limit.set(floor + ((ENTRIES - floor) >> 2 << 1))
+        self.limit.set(floor + (self.entries - floor) / (2 * _THINNING) * _THINNING)
 
     def push(self, step: Interval, y: Vector) -> None:
         top, stride, wait = self.top.get(), self.stride.get(), self.wait.get()
@@ -60,13 +65,13 @@ class Tape:
         self.top.set(floor)
         with kernel.loop():
             top = self.top.get()
-            source = ir.minimum(top + top - floor, ENTRIES - 1)
+            source = ir.minimum((top - floor) * _THINNING + floor, self.entries - 1)
             with kernel.range(0, self.width) as i:
                 value = self.array.get(source * self.width + i)
                 self.array.set(ir.select(i.eq(0), 0, value), top * self.width + i)
             self.top.set(top + 1)
-            kernel.exit_unless(source + 2 < end)
-        self.stride.set(self.stride.get() << 1)
+            kernel.exit_unless(source + _THINNING < end)
+        self.stride.set(self.stride.get() * _THINNING)
 
     def last(self) -> tuple[Value, Time, Vector]:
         first = ir.maximum(self.top.get() - 1, 0) * self.width
@@ -78,13 +83,13 @@ class Tape:
 class Adjoint:
     """``sums`` has the adjoint of the state, then the gradient, then the loss."""
 
-    def __init__(self, member: Member, method: Method, stops: Stops):
+    def __init__(self, member: Member, method: Method, stops: Stops, lanes: int):
         assert member.model.tangents and member.model.tangents.reverse and member.goal
         self.member, self.kernel, self.algebra = member, member.kernel, member.algebra
         self.reverse, self.goal = member.model.tangents.reverse, member.goal
         self.method, self.stops = method, stops
         self.n, self.count = self.reverse.rhs.n_results, len(self.reverse.columns)
-        self.tape, self.end = Tape(member, self.n), TimeVariable(self.kernel)
+        self.tape, self.end = Tape(member, self.n, lanes), TimeVariable(self.kernel)
         self.sums = self.algebra.register(self.n + self.count + 1, kept=True)
         self.n_steps = self.kernel.local(member.integer, kept=True)  # negative on the first run
         self.restarted = self.kernel.local(ir.BOOL, kept=True)
@@ -175,7 +180,7 @@ class Adjoint:
         trial = self.method.step(system, t, first, system.slope(t, first), h)
         trial.y.terms.append((1.0, algebra.part(self.sums.get(), 0, self.n)))
         if self.times:
-            nodes = [first, *trial.dense().powers()]
+            nodes = [first, *trial.dense()]
             for node, seed in zip(
                 nodes, self._outputs(start, size, [x.value for x in nodes]), strict=True
             ):
@@ -198,7 +203,7 @@ class Adjoint:
         with kernel.loop():
             kernel.exit_unless((time := self._output_time()).since(start) >= -early)
             theta = ir.maximum(time.since(start) / size, 0)
-            state = algebra.map(lambda *parts: ir.horner(theta, parts), *terms)
+            state = algebra.map(lambda *parts: horner(theta, parts), *terms)
             found = self._loss(member.direction() * time.high, state)
             self._add([found], self.n, self.count + 1)
             for i in algebra.indices(self.n):

@@ -98,8 +98,10 @@ class Bridge(Path):
             lambda y0, y1, x: y0 + (theta * (y1 - y0) + root * x), self.y, self.trial.y, noise
         )
 
-    def state(self, theta: Value) -> Vector:
-        """For an output."""
+    def states(self) -> Callable[[Value], Vector]:
+        return self._output
+
+    def _output(self, theta: Value) -> Vector:
         algebra, kernel = self.algebra, self.member.kernel
         state = algebra.register(self.member.model.n_states)
         state.set(self.y)

@@ -55,12 +55,12 @@ class Time:
     def toward(self, stop: Time, step: Value) -> Interval:
         """A step from here that goes no further than ``stop``."""
         if step.type == ir.F64:
-            end = ir.minimum(self.high + step, stop.high)
+            end = ir.at_most(self.high + step, stop.high)
             # Taking the size from the rounded end keeps the state in step with the clock.
             return Interval(self, end - self.high, Time.of(end), end >= stop.high)
         left = stop.since(self)
         last = step >= left
-        return Interval(self, ir.minimum(step, left), choose(last, stop, self.plus(step)), last)
+        return Interval(self, ir.at_most(step, left), choose(last, stop, self.plus(step)), last)
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ class Adaptive(Control):
 
     def accepts(self, y: Vector, trial: Trial, step: Interval) -> Value:
         def square(error: Value, y0: Value, y1: Value, atol: Value) -> Value:
-            scale = atol + self.setting("rtol") * ir.maximum(abs(y0), abs(y1))
+            scale = atol + self.setting("rtol") * ir.at_least(abs(y1), abs(y0))
             ratio = error * rough.reciprocal(scale)
             return ratio * ratio
 
@@ -164,15 +164,16 @@ class Adaptive(Control):
         # In logarithms: factor = SAFETY * error ** -integral * (previous / error) ** proportional
         integral, proportional = (x / 2 / self.method.error_order for x in self.GAINS)
         level, target = rough.log2(self.squares), math.log2(n)
-        offset = self.memory.get() * proportional + (math.log2(self.SAFETY) + integral * target)
-        change = ir.fma(level, -(integral + proportional), offset + proportional * target)
-        change = ir.minimum(ir.maximum(change, math.log2(self.SHRINK)), self.ceiling.get())
+        constant = math.log2(self.SAFETY) + (integral + proportional) * target
+        offset = ir.fma(self.memory.get(), proportional, constant)
+        change = ir.fma(level, -(integral + proportional), offset)
+        change = ir.at_most(ir.maximum(change, math.log2(self.SHRINK)), self.ceiling.get())
         # A step with a small error is turned down only when its interpolant is unsound.
         finite = accepted | ((self.squares > n) & (self.squares < math.inf))
         size = step.size * ir.select(finite, rough.exp2(change), -self.SHRINK)
         arrived = accepted & step.last
         # A step cut short by a stop says little about the next one.
-        size = ir.select(arrived, self.size.get(), ir.minimum(size, self.longest))
+        size = ir.select(arrived, self.size.get(), ir.at_most(size, self.longest))
         self.size.set(size)
         self.ceiling.set(ir.select(accepted, math.log2(self.GROW), 0, self.real))
         self.attempts_left.set(left := self.attempts_left.get() - 1)

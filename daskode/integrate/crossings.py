@@ -18,14 +18,14 @@ import numpy as np
 
 from .. import ir
 from ..algebra import Vector
-from ..ir import Function, Value, horner
+from ..ir import Function, Value
 from ..problem.events import CROSSING
 from ..status import Status
 from .curves import Curve, are_linear
 from .march import March, Window
 from .member import Member
 from .path import Path, Point
-from .polynomials import Fit, Piece, lower_bound
+from .polynomials import Fit, Piece, horner, lower_bound
 
 # A reset to within this many bands of the root, from which the condition heads straight back, is
 # taken for the end of an accumulation.
@@ -59,7 +59,10 @@ class Watch:
         self.tiny = 1e3 * float(np.finfo(self.real).tiny)
 
     def _constants(self, numbers: Sequence[float]) -> Vector:
-        return self.rows.pack([ir.const(number, self.real) for number in numbers])
+        values = [ir.const(number, self.real) for number in numbers]
+        if len({*values}) == 1:
+            return self.rows.generate(self.size, lambda i: values[0])
+        return self.rows.pack(values)
 
     def begin(self) -> None:
         for i in self.rows.indices(self.size):

@@ -29,6 +29,10 @@ _DEGREE = 4  # of a fit. The two terms beyond it tell its error
 _UNROLLED_ROWS = 6
 
 
+def rows_for(kernel: ir.Kernel, count: int) -> Algebra:
+    return (Unrolled if count <= _UNROLLED_ROWS else Looped)(kernel)
+
+
 def are_linear(function: Function | External) -> bool:
     if isinstance(function, External):
         return False
@@ -52,7 +56,7 @@ class Curve:
 
     def __init__(self, member: Member, function: Function | External):
         self.member, self.function, self.size = member, function, function.n_results
-        self.rows: Algebra = (Unrolled if self.size <= _UNROLLED_ROWS else Looped)(member.kernel)
+        self.rows = rows_for(member.kernel, self.size)
         self.linear = are_linear(function)
         self.inputs: Vector | None = None  # in place of the member's
         limits = np.finfo(member.real)

@@ -7,8 +7,6 @@ only once its waiting lanes have lost about as much time as the work takes.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from .. import ir, methods
 from ..algebra import Looped, Unrolled
 from ..ir import Kernel, Value
@@ -50,10 +48,6 @@ def build_kernel(
     return _Loop(recipe, lanes, looped, by_time).build()
 
 
-def _always(number: int) -> Value:
-    return ir.const(True, ir.BOOL)
-
-
 class _Loop:
     def __init__(self, recipe: Recipe, lanes: int, looped: bool, by_time: bool):
         self.recipe, self.model = recipe, recipe.model
@@ -71,7 +65,7 @@ class _Loop:
         self.random = Random(self.member, self.method.n_normals) if self.model.noise else None
         self.shifts = self.adjoint = None
         if self.model.tangents and self.model.tangents.reverse:
-            self.adjoint = Adjoint(self.member, self.method, self.stops)
+            self.adjoint = Adjoint(self.member, self.method, self.stops, lanes)
         elif self.model.tangents:
             self.shifts = Shifts(self.member, self.stops, self.events)
         self.patience = round(lanes * (0.4 + _SERVICE_COST / recipe.cost))
@@ -134,8 +128,7 @@ class _Loop:
     def halt(self) -> Value:
         """Do what happens at a stop. Gives whether more remains to, apart from events."""
         member, kernel, events = self.member, self.kernel, self.events
-        may_fire: Callable[[int], Value] = _always
-        more = ir.const(False, ir.BOOL)
+        may_fire, more = None, ir.const(False, ir.BOOL)
         if events:
             events.read_schedule()
         if self.shifts:

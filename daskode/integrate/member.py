@@ -1,4 +1,4 @@
-"""The record of the member that a lane is solving, and that member's equations."""
+"""The record of the member that a lane is solving."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ir, methods
 from ..algebra import Algebra, Vector
-from ..ir import Value
+from ..ir import External, Function, Value
 from ..status import Status
 from .clock import Time, TimeVariable, choose
 from .layout import Recipe
@@ -51,6 +51,14 @@ class Member:
         with self.kernel.when(condition, likely=True):
             self.status.set(status)
             self.phase.set(DONE)
+
+    def end_with(self, condition: Value, status: int | Value) -> None:
+        """At its next stop."""
+        self.status.set(ir.select(condition, status, self.status.get()))
+
+    def call(self, function: Function | External, t: Value, y: Vector) -> Vector:
+        """One of the model's functions of ``([t], y, p)``."""
+        return self.algebra.call(function, self.algebra.pack([t]), y, self.inputs.get())
 
     def _ends(self) -> list[Time]:
         setting = self.recipe.setting
@@ -127,6 +135,18 @@ class Member:
         self.y.set(y)
         for i in self.algebra.indices(self.model.n_states * self.recipe.compensated):
             self.carry.put(i, 0)
+
+    def change(self, action: Function | External, t: Value) -> None:
+        """Jump by an action, of which the states that it leaves alone cost no code."""
+        results = action.graph() if isinstance(action, Function) else []
+        moved = {i: x for i, x in enumerate(results) if x is not ir.param(1, i)}
+        if not 0 < 2 * len(moved) < len(results):
+            return self.jump(self.call(action, t, self.y.get()))
+        new = self.call(Function.of(action.sizes, [*moved.values()]), t, self.y.get())
+        for i, value in zip(moved, self.algebra.unpack(new), strict=True):
+            self.y.put(row := ir.const(i, ir.I64), value)
+            if self.recipe.compensated:
+                self.carry.put(row, 0)
 
     def record(self, row: Value, value: Value) -> None:
         self.kernel.store("records", row * self.recipe.setting("members") + self.index.get(), value)

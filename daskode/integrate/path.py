@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from .. import ir
 from ..algebra import Algebra, Vector
-from ..ir import External, Function, Value, horner
+from ..ir import External, Function, Value
 from ..methods import Trial
 from .clock import Interval, Time, choose
 from .equations import Equations
 from .member import Member
-from .polynomials import slopes
+from .polynomials import horner, slopes
 
 _ROOT_ERROR = {ir.F32: 2e-6, ir.F64: 1e-12}  # in steps
 _INLINED_STATES, _INLINED_COST = 12, 200
@@ -43,14 +43,15 @@ class Point(NamedTuple):
 def is_small(function: Function) -> bool:
     """Whether a function of states is cheap enough to be copied to each point where it is read."""
     states = sum(op == "param" and attr[0] in (1, 4) for op, _, _, attr in function.code)
-    return states <= _INLINED_STATES and function.cost <= _INLINED_COST
+    return max(states, function.n_results) <= _INLINED_STATES and function.cost <= _INLINED_COST
 
 
 def _few_states(functions: Sequence[Function | External]) -> set[int] | None:
     """The states that some functions read, if there are such and the states are few."""
     small = [f for f in functions if isinstance(f, Function) and is_small(f)]
     read = {attr[1] for f in small for op, _, _, attr in f.code if op == "param" and attr[0] == 1}
-    return read if 0 < len(small) == len(functions) and len(read) <= _INLINED_STATES else None
+    few = max(len(read), len(small)) <= _INLINED_STATES
+    return read if few and 0 < len(small) == len(functions) else None
 
 
 class Path:
@@ -75,7 +76,7 @@ class Path:
     @cached_property
     def dense(self) -> list[Vector]:
         """The coefficients of theta and of its higher powers. The first use builds them."""
-        return [self.algebra.computed(d, self.watched) for d in self.trial.dense().powers()]
+        return [self.algebra.computed(d, self.watched) for d in self.trial.dense()]
 
     def reached(self) -> Point:
         """Where a step that was cut ends."""
@@ -106,7 +107,7 @@ class Path:
         equations = self.equations
         if equations.adaptive and not self.trial.dense_gap:  # the error has all of its stages
             return ir.const(True, ir.BOOL)
-        sound = self.algebra.all_finite(self.trial.dense().powers()[-1])
+        sound = self.algebra.all_finite(self.trial.dense()[-1])
         if self.trial.dense_gap and equations.adaptive:
             # Its own stages can meet something, such as a spike, that the step passed over.
             gap = equations.size_of(self.trial.dense_gap(), self.y)
@@ -120,9 +121,11 @@ class Path:
         t = self.direction * self.clock(theta).high
         return Point(t, [self.y, *self.dense], lambda *terms: horner(theta, terms))
 
-    def state(self, theta: Value) -> Vector:
-        """For an output."""
-        return self.trial.dense().at(theta, self.y)
+    def states(self) -> Callable[[Value], Vector]:
+        """Gives the state at a theta, for outputs. What those share is worked out here."""
+        dense = self.dense if self.member.model.followers else self.trial.dense()
+        parts = [self.y, *map(self.algebra.computed, dense)]
+        return lambda theta: self.algebra.map(lambda *terms: horner(theta, terms), *parts)
 
     def resolution(self, theta: Value) -> Value:
         """The least change of theta that both it and the clock can show."""

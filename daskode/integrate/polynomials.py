@@ -9,8 +9,15 @@ import numpy as np
 
 from .. import ir
 from ..algebra import Algebra, Vector
-from ..ir import Value, horner
+from ..ir import Value
 from . import rough
+
+
+def horner(x: Value, coefficients: Sequence[Value]) -> Value:
+    total = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
 
 
 def lower_bound(coefficients: Sequence[Value]) -> Value:

@@ -56,10 +56,11 @@ class Saver:
         with kernel.when(accepted & (times.upcoming.get().since(end) < margin)):
             sound = ir.const(True, ir.BOOL) if checked else path.is_sound()
             verdict.set(sound)
+            state = path.states()
             with kernel.when(sound, likely=True), kernel.loop():
                 time = times.upcoming.get()
                 theta = ir.maximum(time.since(path.step.start) * (1 / path.step.size), 0)
-                self._write(self._outputs(path.direction * time.high, path.state(theta)))
+                self._write(self._outputs(path.direction * time.high, state(theta)))
                 times.advance(path.direction)
                 kernel.exit_unless(times.upcoming.get().since(end) < margin)
         return verdict.get()

@@ -16,7 +16,6 @@ from .. import ir
 from ..algebra import Register, Vector
 from ..algebra.dense_lu import DenseLU
 from ..ir import Value
-from ..problem.events import CROSSING
 from .constraints import constraint_columns
 from .equations import Equations
 from .events import Events
@@ -92,7 +91,7 @@ class Shifts:
         by_event = more = ir.const(False, ir.BOOL)
         joins: dict[int, Value] = {}
         if self.events:
-            by_event, by_crossing = self.events.is_due(), self.events.is_due(CROSSING)
+            by_event, by_crossing = self.events.is_due(), self.events.is_due(crossing=True)
             if self.events.search:
                 joins = self._at_crossing(equations, speed, by_crossing)
         if adopt := self.tangents.adopt:
@@ -122,7 +121,7 @@ class Shifts:
             readings = {}
             for number, probe in probes.items():
                 readings[number] = algebra.register(probe.n_results)
-                with kernel.when(events.due[number].get() > 0):
+                with kernel.when(events.due.get(ir.const(number, ir.I64)) > 0):
                     args = algebra.pack([member.now()]), member.y.get(), member.inputs.get()
                     readings[number].set(reading := algebra.call(probe, *args))
                     with kernel.when(~led.get() & self._is_on_root(reading, speed.get())):
@@ -134,7 +133,7 @@ class Shifts:
             with kernel.when(led.get()):
                 self._cross(equations, lead.get(), speed, hidden.get())
             for number, reading in readings.items():
-                with kernel.when(events.due[number].get() > 0):
+                with kernel.when(events.due.get(ir.const(number, ir.I64)) > 0):
                     own, shifts = self._timing(reading.get(), speed.get()), self._get()
                     gap = algebra.fold("add", lambda a, b: abs(a - b), own, shifts)
                     apart = gap > math.sqrt(self.epsilon) * algebra.fold("add", abs, shifts)

@@ -39,18 +39,17 @@ class TallyRecipe:
 
     def buffers(self) -> tuple[dict[str, str], dict[str, str]]:
         reads = {"values": self.type, "status": ir.I8, "edges": self.real, "sizes": I64}
-        return reads | {"launch": I64}, {"sums": self.real, "counter": ir.I32}
+        return reads, {"sums": self.real, "counter": ir.I32}
 
     def build(self) -> Kernel:
         kernel = Kernel(self.real, *self.buffers())
         first, length, inner, segments, members, tasks = (
             ir.load("sizes", I64, i) for i in range(len(SIZES))
         )
-        start, end = (ir.load("launch", I64, i) for i in range(2))
         with kernel.loop():
-            task = start + kernel.claim("counter").cast(I64)
-            kernel.exit_unless(task < end)
-            task = ir.minimum(task, end - 1)  # for the sake of idle lanes
+            task = kernel.claim("counter").cast(I64)
+            kernel.exit_unless(task < tasks)
+            task = ir.minimum(task, tasks - 1)  # for the sake of idle lanes
             stride, block = segments * inner, length * inner
             corner, place = task / stride * block, task % stride
             sums = _Histogram(kernel, self.bins) if self.bins else _Moments(kernel)

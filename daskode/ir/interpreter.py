@@ -71,7 +71,7 @@ class Interpreter:
 
     def _zeros(self, local: Local) -> Any:
         if local.shared:
-            return np.dtype(local.type).type(0)
+            return np.zeros(local.size or (), local.type)[()]
         rows = () if local.size is None else (local.size,)
         return self.xp.zeros((*rows, len(self.lane)), local.type)
 

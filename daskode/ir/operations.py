@@ -77,7 +77,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "lgamma": _special("gammaln"),
     "tgamma": _special("gamma"),
 }
-for _name in (LIBRARY | ROUNDINGS | {"sqrt", "copysign"}) - set(MEANINGS):
+for _name in (LIBRARY | ROUNDINGS | {"sqrt", "copysign", "fmin", "fmax"}) - set(MEANINGS):
     MEANINGS[_name] = getattr(np, _name)
 
 

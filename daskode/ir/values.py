@@ -207,17 +207,19 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return apply("fma", a, b, c)
 
 
-def horner(x: Value, coefficients: Sequence[Operand]) -> Value:
-    """A polynomial, with its lowest power first."""
-    total = as_value(coefficients[-1], x.type)
-    for coefficient in reversed(coefficients[:-1]):
-        total = as_value(coefficient, x.type) if total.is_const(0) else total * x + coefficient
-    return total
-
-
 def minimum(a: Operand, b: Operand) -> Value:
     """The smaller operand, or ``b`` if either is NaN."""
     return apply("min", a, b)
+
+
+def at_most(a: Value, b: Value) -> Value:
+    """``minimum`` for floats, where a NaN in ``b`` may be lost. It is half the work for a GPU."""
+    return apply("fmin", a, b)
+
+
+def at_least(a: Value, b: Value) -> Value:
+    """The same for ``maximum``."""
+    return apply("fmax", a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Value:

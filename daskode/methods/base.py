@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
 from ..algebra import Algebra, Vector
-from ..ir import BOOL, Value, const, horner
+from ..ir import BOOL, Value, const
 
 
 class NewtonGoal(NamedTuple):
@@ -69,26 +69,6 @@ class System(Protocol):
     def newton_goal(self) -> NewtonGoal: ...
 
 
-class Interpolant(NamedTuple):
-    """``y(t + θh) = y0 + scale Σ weights[i][m] θ^(m+1) terms[i]``."""
-
-    algebra: Algebra
-    weights: list[list[float]]
-    terms: list[Vector]
-    scale: Value | float = 1.0
-
-    def powers(self) -> list[Vector]:
-        """The coefficient of each power of θ, as a lazy vector."""
-        combine, columns = self.algebra.lazy.combine, zip(*self.weights, strict=True)
-        return [combine(x, self.terms, finish=lambda _, total: self.scale * total) for x in columns]
-
-    def at(self, theta: Value, y0: Vector) -> Vector:
-        """For one point, this is far less work than the powers."""
-        weights = [horner(theta, row) if any(row) else 0.0 for row in self.weights]
-        scale = theta * self.scale
-        return self.algebra.combine(weights, self.terms, base=y0, finish=lambda y, x: y + scale * x)
-
-
 @dataclass(frozen=True)
 class Trial:
     """An attempted step from ``(t, y0)`` to ``t + h``.
@@ -100,7 +80,7 @@ class Trial:
     error
         Builds an estimate of the local error.
     dense
-        Builds the interpolant.
+        Builds lazy vectors ``d`` with ``y(t + θh) = y0 + Σ d[m] θ^(m+1)``.
     increment
         What was added to the state, the carry included, if the method works that way.
     sound
@@ -116,12 +96,27 @@ class Trial:
     y: Vector
     slope: Vector
     error: Callable[[], Vector]
-    dense: Callable[[], Interpolant]
+    dense: Callable[[], list[Vector]]
     increment: Vector | None = None
     sound: Value = const(True, BOOL)
     dense_error: Callable[[], Vector] | None = None
     doubtful: bool = False
     dense_gap: Callable[[], Vector] | None = None
+
+
+def plus_sum(
+    system: System,
+    base: Vector,
+    weights: list[float],
+    stages: list[Vector],
+    scale: Value | float,
+    finish: Callable[[Value, Value], Value] | None = None,
+) -> Vector:
+    """``base + scale Σ weights stages``. A new scale multiplies the sums if those are fewer."""
+    algebra = system.algebra
+    if system.adaptive and sum(map(bool, weights)) > algebra.size(base):
+        return algebra.combine(weights, stages, base=base, finish=lambda x, y: x + scale * y)
+    return algebra.combine(weights, stages, scale, finish, base)
 
 
 def advance(
@@ -134,8 +129,8 @@ def advance(
     """The state after a step. Its increment is summed first, so that only one sum rounds at y."""
     algebra, carry = system.algebra, system.carry()
     if carry is None:
-        return algebra.combine(weights, stages, scale, base=y, finish=operator.add), None
-    increment = algebra.combine(weights, stages, scale, base=carry)
+        return plus_sum(system, y, weights, stages, scale, operator.add), None
+    increment = plus_sum(system, carry, weights, stages, scale)
     return algebra.map(operator.add, y, increment), increment
 
 
@@ -150,7 +145,7 @@ def stiff_trial(
     algebra, theta = system.algebra, 0.35  # off centre, where a symmetric error is not zero
 
     def dense_error() -> Vector:
-        dense = [*map(algebra.computed, trial.dense().powers())]
+        dense = [*map(algebra.computed, trial.dense())]
         state = algebra.combine([theta ** (m + 1) for m in range(len(dense))], dense, base=y)
         rate = algebra.combine([(m + 1) * theta**m for m in range(len(dense))], dense)
         return matrix.solve(

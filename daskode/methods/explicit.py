@@ -12,7 +12,7 @@ from typing import Any
 
 from ..algebra import Algebra, Vector
 from ..ir import Value
-from .base import Interpolant, Method, System, Trial, advance, numbers
+from .base import Method, System, Trial, advance, numbers, plus_sum
 
 
 class ExplicitRungeKutta(Method):
@@ -34,7 +34,7 @@ class ExplicitRungeKutta(Method):
 
         def add_stages(count: int) -> None:
             for c, row in zip(self.c[len(k) : count], self.A[len(k) : count], strict=True):
-                k.append(system.slope(t + c * h, algebra.combine(row, k, h, base=y)))
+                k.append(system.slope(t + c * h, plus_sum(system, y, row, k, h)))
 
         add_stages(self.end_stage)
         y1, increment = advance(system, y, self.b, k, h)
@@ -48,22 +48,25 @@ class ExplicitRungeKutta(Method):
             return algebra.combine(self.b_error, k, base=slope1, finish=lambda f, e: h * e + 0 * f)
 
         @functools.cache
-        def dense() -> Interpolant:
+        def dense() -> list[Vector]:
             add_stages(len(self.c))
             return interpolant(algebra, self.P, k, h)
 
         def gap() -> Vector:
             powers = [-(self.c[-1] ** (m + 1)) for m in range(len(self.P[0]))]
-            return algebra.combine(powers, dense().powers(), base=algebra.combine(self.A[-1], k, h))
+            return algebra.combine(powers, dense(), base=algebra.combine(self.A[-1], k, h))
 
         own_stages = len(self.c) > self.end_stage + 1
         return Trial(y1, slope1, error, dense, increment, dense_gap=gap if own_stages else None)
 
 
-def interpolant(algebra: Algebra, P: list[list[float]], k: list[Vector], h: Value) -> Interpolant:
+def interpolant(algebra: Algebra, P: list[list[float]], k: list[Vector], h: Value) -> list[Vector]:
+    """The coefficients ``h Σ P[i][m] k[i]`` of each power of θ."""
     # The columns of P sum to 1, 0, 0, ..., so k[0] can be taken out of each stage first. That
     # spares the large entries of P from cancelling.
-    used = [i for i in range(1, len(k)) if any(P[i])]
-    terms = [k[0], *(algebra.lazy.map(operator.sub, k[i], k[0]) for i in used)]
-    first = [float(m == 0) for m in range(len(P[0]))]
-    return Interpolant(algebra, [first, *(P[i] for i in used)], terms, h)
+    algebra, used = algebra.lazy, [i for i in range(1, len(k)) if any(P[i])]
+    terms = [k[0], *(algebra.map(operator.sub, k[i], k[0]) for i in used)]
+    return [
+        algebra.combine([m == 0, *(P[i][m] for i in used)], terms, finish=lambda _, x: h * x)
+        for m in range(len(P[0]))
+    ]

@@ -15,7 +15,7 @@ import numpy as np
 from .. import ir
 from ..algebra import Vector
 from ..ir import Value
-from .base import Interpolant, Method, System, Trial, advance, numbers, stiff_trial
+from .base import Method, System, Trial, advance, numbers, stiff_trial
 
 
 class Rosenbrock(Method):
@@ -26,11 +26,11 @@ class Rosenbrock(Method):
         self.gamma, self.c, self.d, self.A, self.C, self.b, self.b_error = (
             numbers(tableau[key]) for key in ("gamma", "c", "d", "A", "C", "b", "b_error")
         )
-        # The weights of each stage in the powers of θ.
+        # The weights of the stages in each power of θ.
         zeros = np.zeros(self.stages)
         self.P = np.diff(
             [-np.array(self.b), *numbers(tableau["dense"]["H"]), zeros], axis=0
-        ).T.tolist()
+        ).tolist()
 
     def step(self, system: System, t: Value, y: Vector, slope: Vector, h: Value) -> Trial:
         algebra, per_h = system.algebra, 1 / h
@@ -52,7 +52,7 @@ class Rosenbrock(Method):
             # A step to where f is not finite must fail, though f there has no weight.
             return algebra.combine(self.b_error, u, base=slope1, finish=lambda f, e: e + 0 * f)
 
-        dense = functools.partial(Interpolant, algebra, self.P, u)
+        dense = functools.cache(lambda: [algebra.lazy.combine(weights, u) for weights in self.P])
         # A matrix from where the problem was far stiffer damps the step and its error alike.
         holds = matrix.holds_until(t + h, y1) if system.adaptive else ir.const(True, ir.BOOL)
         sound = matrix.sound if holds is None else matrix.sound & holds

@@ -19,7 +19,7 @@ from typing import Any
 from .. import ir
 from ..algebra import Vector
 from ..ir import Value
-from .base import Interpolant, Method, System, Trial, advance, numbers
+from .base import Method, System, Trial, advance, numbers
 
 # Each factor of G over √h, from the standard normal numbers behind dW and dZ.
 _FACTORS: dict[str, Callable[..., Value]] = {
@@ -76,9 +76,7 @@ class StochasticRungeKutta(Method):
             return system.diffusion(t + c * h if c else t, state("A1", "B1", i))
 
         y1, increment = advance(system, y, *gains("alpha", "beta", None))
-        chord = functools.cache(
-            lambda: Interpolant(algebra, [[1.0]], [algebra.map(operator.sub, y1, y)])
-        )
+        chord = functools.cache(lambda: [algebra.map(operator.sub, y1, y)])
         return Trial(y1, slope, lambda: None, chord, increment)
 
 
