@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 import threading
 import time
-import warnings
 from typing import Any
+
+from .errors import ignoring
 
 _DELAY, _LOG_SECONDS = 1.0, 10.0
 
@@ -52,7 +53,7 @@ class Progress:
     def __call__(self, count: int) -> None:
         with self.lock:
             if self.bar is None and time.monotonic() >= self.due:
-                with warnings.catch_warnings(action="ignore"):  # of a notebook without widgets
+                with ignoring("IProgress not found"):  # of a notebook without widgets
                     from tqdm.auto import tqdm
 
                 self.bar = tqdm(total=self.total, initial=self.done, **_units(self.total))

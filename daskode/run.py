@@ -14,18 +14,19 @@ import numpy as np
 from .cluster.boxes import Plan, Region, whole
 from .cluster.local import solve_here
 from .cluster.merging import Collector
-from .cluster.plan import check_chunks, make_plan
 from .cluster.pool import current_worker, pool_of
 from .cluster.remote import Dispatcher
-from .cluster.tasks import Solved, Task, allowed_threads, noise_strides
+from .cluster.sizing import check_chunks, make_plan
+from .cluster.tasks import Solved, Task, allowed_cores, noise_strides
 from .integrate.layout import STIFF_METHOD
+from .jobs import device_for, fields_of, make_job, statistics_of
 from .options import Options
 from .problem.build import Builder
 from .problem.inputs import Column
 from .problem.sweeps import Sweep
 from .progress import Progress
-from .results.labels import Labels, Summary, member_fields
-from .results.statistics import Statistics, Tally
+from .results.labels import Labels, Summary
+from .results.statistics import Tally
 from .runtime import cpu
 from .runtime.batch import Job
 from .runtime.device import Device
@@ -35,6 +36,15 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from .results.store import Store
+
+
+_FOR_A_RESULT = (
+    "Pass store='result.zarr' to write it to disk, chunks='auto' to compute it lazily, "
+    "or keep less with save= and t_eval="
+)
+_FOR_A_SWEEP = (
+    "With store= or chunks= it is read chunk by chunk, unless solve is called within a Dask task"
+)
 
 
 class Run:
@@ -55,33 +65,26 @@ class Run:
         sweep = Sweep.read(sweep, builder.binding.find, builder.binding.refuse)
         sweep = sweep.with_fixed(builder.binding.fixed_inputs(options.wrt, sweep.inputs))
         sweep = sweep.with_paths(options.paths) if options.paths else sweep
-        # Taken now, as the threads that solve chunks here cannot see the worker.
-        threads, worker = allowed_threads(options.threads), current_worker()
+        worker = current_worker()
         self.sweep = sweep = _loaded(sweep) if sweep.lazy and (eager or worker) else sweep
         self.chunks = check_chunks(chunks, sweep)
         examples = sweep.inputs.split([*map(Column, sweep.members(sweep.spread(8)))])
         members = np.array([column.values for column in examples], float) if examples else None
-        model = builder.build(
-            sweep.inputs,
-            members,
-            options.form,
-            options.outputs(problem),
-            options.over_time,
-            options.request,
-        )
         coarse = any(sweep.arrays[i].dtype == np.float32 for i in builder.binding.span_inputs())
-        job = options.job(problem, model, builder.probes.spans, coarse)
-        times = None if options.t_eval is None else np.array(options.t_eval, float, ndmin=1)
-        fields = member_fields(model, None if times is None else len(times), options.dtype)
-        coords: dict[str, Any] = {} if times is None or options.loss else {"t": times}
-        coords, statistics = coords | ({"wrt": list(options.wrt)} if options.wrt else {}), None
-        if options.across:
-            statistics = Statistics(options.across, fields, sweep.dims, options.save_list)
+        job = make_job(options, problem, builder, sweep.inputs, members, coarse)
+        fields, statistics = fields_of(job), statistics_of(options, job, sweep.dims)
+        coords: dict[str, Any] = {}
+        if options.t_eval is not None and not options.loss:
+            coords["t"] = np.array(options.t_eval, float, ndmin=1)
+        if options.wrt:
+            coords["wrt"] = list(options.wrt)
+        if statistics:
             fields, coords = statistics.fields, coords | statistics.coords
         self.labels = Labels(sweep, fields, coords, _attrs(job, options))
         strides = noise_strides(sweep.shape, bool(options.paths), options.common_noise)
-        device = options.device_for(job, sweep.size)
-        self.task = Task(job, device, threads, strides if model.noise else (), statistics)
+        device = device_for(options, job, sweep.size)
+        strides = strides if job.recipe.model.noise else ()
+        self.task = Task(job, device, options.threads, strides, statistics, allowed_cores())
         self.client, self.progress, self.summary = client, progress, Summary()
         self.devices: list[Device] = []
         self.solvers: dict[int, str] = {}  # what solved each chunk
@@ -111,11 +114,9 @@ class Run:
     def into_memory(self) -> xr.Dataset:
         sweep, labels, statistics = self.sweep, self.labels, self.task.statistics
         size = sum(math.prod(f.along(sweep.shape)) * f.nbytes for f in labels.fields.values())
-        _check_memory(
-            size + int(statistics.bytes_a_member(sweep.shape, math.inf) * sweep.size)
-            if statistics
-            else size
-        )
+        if statistics:
+            size += int(statistics.bytes_a_member(sweep.shape, math.inf) * sweep.size)
+        _check_memory("the result", size, _FOR_A_RESULT)
         attrs: dict[str, str] = {}
         if self.client or len(self.devices) > 1:
             own = {name: f for name, f in labels.fields.items() if not f.over}
@@ -171,7 +172,7 @@ class Run:
 
 def _loaded(sweep: Sweep) -> Sweep:
     """Compute a lazy sweep, once. A task does so itself, since it must not wait on its cluster."""
-    _check_memory(sweep.dataset.nbytes)
+    _check_memory("the lazy sweep", sweep.dataset.nbytes, _FOR_A_SWEEP)
     scheduler = {"scheduler": "synchronous"} if current_worker() else {}
     return sweep.with_data(sweep.dataset.compute(**scheduler))
 
@@ -193,15 +194,15 @@ def _attrs(job: Job, options: Options) -> dict[str, Any]:
     return attrs | {"rtol": settings.rtol, "atol": atol, "version": __version__}
 
 
-def _check_memory(size: int) -> None:
+def _check_memory(what: str, size: int, advice: str) -> None:
     if size > 2**28:
+        import distributed  # as a whole, since another thread may be importing it too
         import psutil
-        from distributed.system import MEMORY_LIMIT  # knows of container limits
 
-        free = min(psutil.virtual_memory().available, MEMORY_LIMIT)
+        # Dask knows of container limits.
+        free = min(psutil.virtual_memory().available, distributed.system.MEMORY_LIMIT)
         if size > 0.9 * free:
             raise ValueError(
-                f"the result would take {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
-                "are free. Pass store='result.zarr' to write it to disk, chunks='auto' to "
-                "compute it lazily, or keep less with save= and t_eval="
+                f"{what} would take {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
+                f"are free. {advice}"
             )

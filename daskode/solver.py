@@ -11,16 +11,15 @@ import numpy as np
 
 from .cluster.boxes import whole
 from .cluster.pool import current_worker, pool_of
-from .cluster.tasks import Task, noise_strides
+from .cluster.tasks import Task, allowed_cores, noise_strides
 from .codegen import c
 from .integrate import build_kernel
 from .integrate.layout import Numbering
+from .jobs import device_for, make_job, statistics_of
 from .options import Options, checked_seed
 from .problem.build import Builder
 from .problem.inputs import Column, Inputs
 from .problem.ode import ODEProblem
-from .results.labels import member_fields
-from .results.statistics import Statistics
 from .runtime import passes, registry
 from .runtime.batch import Batch
 from .runtime.device import Device
@@ -59,18 +58,10 @@ class Solver:
         self._fixed = list(fixed.values())
         columns = Inputs((*self.inputs, *fixed), "f" * (len(self.inputs) + len(fixed)))
         checked.check_fits(problem)
-        outputs = checked.outputs(problem)
-        model = builder.build(
-            columns, None, checked.form, outputs, checked.over_time, checked.request
-        )
-        self._job = job = checked.job(problem, model, builder.probes.spans)
-        self._paths, self._statistics = (checked.paths,) if checked.paths else (), None
-        if checked.across:
-            n_times = None if checked.t_eval is None else job.settings.n_times
-            fields, dims = member_fields(model, n_times, checked.dtype), ["member", "path"]
-            dims = dims[: 1 + len(self._paths)]
-            self._statistics = Statistics(checked.across, fields, dims, checked.save_list)
-        self._device(checked.device_for(job, 1)).prepare(job.recipe)
+        self._job = job = make_job(checked, problem, builder, columns)
+        self._paths = (checked.paths,) if checked.paths else ()
+        self._statistics = statistics_of(checked, job, ["member", "path"][: 1 + len(self._paths)])
+        self._device(device_for(checked, job, 1)).prepare(job.recipe)
 
     def _device(self, name: str) -> Device:
         if name == "cpu":  # the quick way, for small calls
@@ -112,6 +103,7 @@ class Solver:
         ----------
         **inputs : array_like
             A 1-D array for each input, all of one length. A single number serves all members.
+            What is masked counts as NaN.
 
         Returns
         -------
@@ -121,36 +113,18 @@ class Solver:
         """
         if inputs.keys() != set(self.inputs):
             raise TypeError(f"this solver takes the inputs {list(self.inputs)}, not {list(inputs)}")
-        job, cupy = self._job, sys.modules.get("cupy")
+        job, options, cupy = self._job, self._options, sys.modules.get("cupy")
         on_gpu = [x for x in inputs.values() if isinstance(x, cupy.ndarray)] if cupy else []
         xp: Any = cupy if on_gpu else np
-        columns, lengths = [], {}
-        for name in self.inputs:
-            values = xp.asarray(inputs[name])
-            if values.ndim > 1 or values.dtype.kind not in "biuf":
-                raise TypeError(
-                    f"the input {name!r} must be a 1-D array of real numbers, but has shape "
-                    f"{values.shape} and type {values.dtype}"
-                )
-            if values.ndim:
-                lengths[name] = len(values)
-            columns.append(Column(values if values.ndim else values[None], *self._paths))
-        columns += [Column(xp.full(1, value)) for value in self._fixed]
-        count, *others = set(lengths.values()) or [1]
-        if others:
-            raise ValueError(f"the inputs must be of one length, but have {lengths}")
-        name = self._options.device_for(job, size := count * (self._options.paths or 1))
-        if on_gpu and self._options.device in ("auto", "cuda", "hip"):
+        columns, count = self._columns(inputs, xp)
+        name = device_for(options, job, size := count * (options.paths or 1))
+        if on_gpu and options.device in ("auto", "cuda", "hip"):
             name = f"{'hip' if xp.cuda.runtime.is_hip else 'cuda'}:{on_gpu[0].device.id}"
         device = self._device(name)
         if on_gpu and device.xp is not xp:
             raise TypeError(f"CuPy arrays need a CUDA or HIP device, but this solver uses {device}")
-        shape, options, numbering, strides = (
-            (count, *self._paths),
-            self._options,
-            None,
-            tuple[int, ...](),
-        )
+        shape, numbering = (count, *self._paths), None
+        strides: tuple[int, ...] = ()
         if job.recipe.model.noise:
             strides = noise_strides(shape, bool(self._paths), options.common_noise)
             numbering = Numbering.of(whole(shape), strides)
@@ -162,5 +136,31 @@ class Solver:
             )
             variables = solved.arrays | statistics.all_variables(solved.tallies)
             return {name: xp.asarray(values) for name, values in variables.items()}
-        batch = Batch(job, size, columns, options.threads, xp=xp, numbering=numbering)
+        batch = Batch(
+            job, size, columns, options.threads, xp=xp, numbering=numbering, cores=allowed_cores()
+        )
         return job.variables(passes.solve(device, batch), shape)
+
+    def _columns(self, inputs: dict[str, Any], xp: Any) -> tuple[list[Column], int]:
+        """Those of all inputs, and the count of members that they make, paths apart."""
+        columns, count = [], None
+        for name in self.inputs:
+            values = xp.asarray(given := inputs[name])
+            if values.ndim > 1 or values.dtype.kind not in "biuf":
+                raise TypeError(
+                    f"the input {name!r} must be a 1-D array of real numbers, but has shape "
+                    f"{values.shape} and type {values.dtype}"
+                )
+            if isinstance(given, np.ma.MaskedArray):
+                values = xp.where(xp.asarray(np.ma.getmaskarray(given)), np.nan, values)
+            if not values.ndim:
+                values = values[None]
+            elif count is None:
+                count = len(values)
+            elif count != len(values):
+                lengths = {key: len(x) for key, x in inputs.items() if np.ndim(x)}
+                raise ValueError(f"the inputs must be of one length, but have {lengths}")
+            columns.append(Column(values, *self._paths))
+        for value in self._fixed:
+            columns.append(Column(xp.full(1, value)))
+        return columns, 1 if count is None else count

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .cluster.remote import find_client
+from .cluster.pool import find_client
 from .options import Options
 from .problem.ode import ODEProblem
 from .problem.sampling import redrawn

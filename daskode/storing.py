@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from .cluster.boxes import Plan, Region
+from .cluster.identity import identity
 from .cluster.merging import Collector, Merger
-from .cluster.tasks import identity
 from .problem.sweeps import Sweep
 from .results.encoding import in_chunks, storable_coords
 from .results.labels import Summary
@@ -21,7 +21,7 @@ from .run import Run
 
 def into_store(run: Run, store: Store, overwrite: bool) -> xr.Dataset:
     parts = identity(run.task, run.sweep)
-    if store.holds(parts, overwrite) and store.tidy:  # which needs no right to write
+    if store.holds(parts, overwrite) and store.is_tidy:  # which needs no right to write
         _compare_lazy(run.sweep, store)
     else:
         coords = storable_coords(run.labels)

@@ -118,6 +118,8 @@ def test_flags_give_what_options_give(daskode):
         ("run model.py --grid a=0,05", "decimal comma"),
         ("run model.py --t-eval 0 --t-eval 1", "only once"),
         ("run model.py --grid aa=1,2", "Did you mean 'a'"),
+        ("run model.py --grid a=0:inf:3", "must be finite"),
+        ("run model.py --grid a=nan:1:3", "must be finite"),
         ("run model.py --grid a=0:1:0.1", "must end in a count of values"),
         ("run model.py --grid a=0:1:3:log", "must not be zero"),
         ("run model.py --grid a=1 --grid a=2", "given twice"),

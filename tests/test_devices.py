@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import daskode as dk
-from daskode.cluster import plan
+from daskode.cluster import sizing
 from daskode.cluster.pool import Pool
 from daskode.runtime import cache, launches, registry
 from daskode.runtime.accelerator import Accelerator
@@ -118,7 +118,7 @@ def test_small_work_stays_on_the_cpu(machine):
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_one_solve_uses_all_gpus_and_records_them(stored, machine, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "_GPU_SPEED", 1e9)
+    monkeypatch.setattr(sizing, "_GPU_SPEED", 1e9)
     # Their errors are too small for the check, and show which one solved a member.
     gpus = machine(GPU(index=0, delay=3), GPU(index=1, delay=3, error=1e-8))
     ds = dk.solve(

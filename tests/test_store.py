@@ -1,6 +1,7 @@
 """The Zarr store: plain when finished, unmistakable when not, and resumable."""
 
 import datetime
+import json
 import pickle
 import shutil
 import warnings
@@ -12,8 +13,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import daskode as dk
+from daskode.results.files import Folder
 from daskode.results.store import Store
 
 from .models import BLOW_UP, DECAY, LORENZ, decay
@@ -106,6 +109,76 @@ def test_bad_input_leaves_a_store_alone(path):
     with pytest.raises(ValueError, match="cannot be the name of an array"):
         dk.solve(dk.ODEProblem(decay, (0, 1), {"a/b": 1}), store=path, overwrite=True)
     assert xr.open_zarr(path).x.values == dk.solve(DECAY).x
+
+
+@pytest.mark.parametrize(
+    ("state", "dim", "message"),
+    [("x", 0, "0 cannot name a dimension"), ("é" * 128, "i", "too long for an array")],
+    ids=["dimension", "long"],
+)
+def test_names_that_zarr_cannot_take_are_refused(state, dim, message, path):
+    sweep = xr.Dataset({"k": ((dim,), [1.0, 2])})
+    with pytest.raises(ValueError, match=message):
+        dk.solve(dk.ODEProblem(decay, (0, 1), {state: 1}), sweep, store=path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("where", ["folder", "url"])
+def test_a_result_never_reads_a_later_run(where, path):
+    store = path if where == "folder" else f"memory://{path}"
+    first, status = dk.solve(DECAY, dk.grid(k=[1, 2]), store=store), dk.StoreStatus(store)
+    results = [first, status.open(), pickle.loads(pickle.dumps(first))]  # as a worker has it
+    assert all(ds.x.values[0] == pytest.approx(np.exp(-1)) for ds in results)
+    dk.solve(DECAY, dk.grid(k=[5, 6]), store=store, overwrite=True)
+    for read in [status.open, *(ds.x.compute for ds in results)]:
+        with pytest.raises(dk.StoreError, match="no longer holds the run"):
+            read()
+
+
+def test_a_result_is_whole_or_refused_at_each_step_of_its_replacement(path, monkeypatch):
+    first, outcomes = dk.solve(DECAY, dk.grid(k=[1, 2]), store=path), []
+    expected = first.compute()
+
+    def remove(files, *args, inner=Folder.remove):
+        inner(files, *args)
+        try:
+            outcomes.append(first.compute().equals(expected))
+        except dk.StoreError:
+            outcomes.append("refused")
+
+    monkeypatch.setattr(Folder, "remove", remove)
+    dk.solve(DECAY, dk.grid(k=[5, 6]), store=path, overwrite=True)
+    assert "refused" in outcomes and False not in outcomes
+
+
+def test_an_unfinished_result_outlives_the_end_of_its_run_but_not_its_store(path, writes):
+    writes.limit = 3
+    with pytest.raises(KeyboardInterrupt):
+        dk.solve(LORENZ, SWEEP, store=path, chunks=12)
+    so_far = (status := dk.StoreStatus(path)).open()
+    writes.limit, before = np.inf, so_far.compute()
+    dk.solve(LORENZ, SWEEP, store=path)
+    xr.testing.assert_equal(so_far.compute(), before)
+    xr.testing.assert_equal(status.open().compute(), before)
+    shutil.rmtree(path)
+    with pytest.raises(dk.StoreError, match="no longer holds the run"):
+        so_far.compute()
+
+
+def test_the_consolidated_metadata_is_what_zarr_would_write(path):
+    dk.solve(LORENZ, SWEEP, t_eval=[0, 1], store=path)
+    ours = json.loads((path / "zarr.json").read_text())
+    with warnings.catch_warnings(action="ignore"):
+        zarr.consolidate_metadata(path)
+    assert ours == json.loads((path / "zarr.json").read_text())
+
+
+@pytest.mark.parametrize("states", [3, 7])
+def test_a_vector_of_states_is_stored_in_order(states, path):
+    problem = dk.ODEProblem(decay, (0, 1), np.arange(states))
+    options = {"sweep": dk.grid(k=np.linspace(0, 1, 2001)), "t_eval": np.linspace(0, 1, 11)}
+    stored = dk.solve(problem, store=path, chunks=1500, **options)
+    xr.testing.assert_equal(stored.compute(), dk.solve(problem, **options))
 
 
 def test_failures_are_reported_on_a_rerun_too(path):

@@ -153,6 +153,35 @@ def test_of_those_that_solve_a_chunk_one_writes_it(client, tmp_path, monkeypatch
     assert "_daskode" not in os.listdir(tmp_path / "s")
 
 
+def _stiff(t, y, k):
+    return -k * (y - np.cos(t))
+
+
+@pytest.mark.parametrize("way", ["solve", "store", "Solver"])
+def test_each_pass_in_a_task_keeps_to_its_workers_cores(way, tmp_path, monkeypatch):
+    problem, k, seen = dk.ODEProblem(_stiff, (0, 10), [0]), [1, 1e7], set()
+
+    def solve(device, batch, inner=cpu.CPU.solve):
+        if batch.count <= len(k):  # which the device's own check is not
+            seen.add((batch.job.recipe.method, batch.cores))
+        return inner(device, batch)
+
+    def task():
+        if way == "Solver":
+            dk.Solver(problem, ["k"])(k=k)
+        else:
+            dk.solve(problem, dk.grid(k=k), store=tmp_path / "s" if way == "store" else None)
+
+    monkeypatch.setattr(cpu.CPU, "solve", solve)
+    options = LOCAL | {"threads_per_worker": 2, "worker_class": Worker}
+    with (
+        LocalCluster(n_workers=1, processes=False, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        client.submit(task).result()
+    assert seen == {("tsit5", 2), ("rodas5p", 2)}
+
+
 def test_a_workers_tasks_share_its_cores(monkeypatch):
     """The first task takes both. It must give one up when the second comes."""
     counts = []

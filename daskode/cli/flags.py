@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -55,6 +56,8 @@ def values(text: str) -> np.ndarray:
     if len(parts) != 3:
         raise ValueError(f"{text!r} is neither START:STOP:COUNT nor a list such as 1,2,5")
     start, stop, count = map(number, parts)
+    if not math.isfinite(float(parts[1]) - float(parts[0])):
+        raise ValueError(f"the ends of {text!r} must be finite, and so must their distance")
     if not 1 <= count <= MOST_VALUES or count != int(count):
         raise ValueError(
             f"{text!r} must end in a count of values, from 1 to {MOST_VALUES:,}, and not in a step"

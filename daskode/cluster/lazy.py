@@ -14,7 +14,8 @@ from dask.core import flatten
 from ..results.labels import Labels
 from ..results.statistics import Statistics, Tally, merge
 from .boxes import Plan
-from .tasks import Solved, Task, identity
+from .identity import identity
+from .tasks import Solved, Task
 
 
 def _solve_block(

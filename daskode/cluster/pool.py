@@ -25,11 +25,31 @@ _TASKS_A_DEVICE = 2
 
 def current_worker() -> Any:
     """The Dask worker whose task this thread is running, if any."""
-    if "distributed" not in sys.modules:
-        return None
-    from distributed.worker import thread_state
+    # Nothing is imported, since another thread may be halfway through importing `distributed`.
+    state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+    return state and getattr(state, "execution_state", {}).get("worker")
 
-    return getattr(thread_state, "execution_state", {}).get("worker")
+
+def find_client(client: Any) -> Any:
+    """The client to use, or None for this machine. A task never waits on its own cluster."""
+    if client is False or (
+        client is None and ("distributed" not in sys.modules or current_worker())
+    ):
+        return None
+    import distributed  # which waits for another thread's import, as that of a submodule does not
+
+    if client is None:
+        try:
+            return distributed.default_client()
+        except ValueError:
+            return None
+    if not isinstance(client, distributed.Client):
+        raise TypeError(
+            f"client must be a distributed.Client or False, not {type(client).__name__}"
+        )
+    if client.status != "running":
+        raise ValueError(f"the client is {client.status}. Open one, or pass client=False")
+    return client
 
 
 class Pool:
@@ -101,7 +121,7 @@ class Pool:
         while True:
             device = self._pick(name, recipe)
             try:
-                if registry.passes(device, recipe.real):
+                if registry.passes_check(device, recipe.real):
                     with self.lock:
                         turn = self.turns[device]
                     with turn if wait and device is not registry.cpu else contextlib.nullcontext():
@@ -117,7 +137,9 @@ class Pool:
         """All the GPUs of this machine that suit it. In a task, one of the worker's devices."""
         with self.lend(name, recipe, wait=False) as first:
             others = () if self.cluster else self.candidates(name, recipe)
-        found = [device for device in others if registry.passes(device, recipe.real)] or [first]
+        found = [device for device in others if registry.passes_check(device, recipe.real)] or [
+            first
+        ]
         registry.report(registry.faults() if name != "cpu" else [])
         return found
 

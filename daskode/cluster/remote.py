@@ -12,16 +12,15 @@ import contextlib
 import itertools
 import math
 import queue
-import sys
 import time
 import uuid
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..errors import ignoring
 from ..problem.sweeps import Sweep, parts_of
 from .boxes import Region, size_of
 from .pool import current_worker, pool_of
@@ -34,28 +33,6 @@ _POLL_SECONDS = 0.02, 0.5  # the least and the most
 _SHARED_BYTES = 2**23
 _MOST_COPIES = 4  # of a chunk, which may just be a hard one
 _MOST_RETRIES = 8  # of a chunk that Dask has given up, after the loss of a few workers each time
-
-
-def find_client(client: Any) -> Any:
-    """The client to use, or None for this machine. A task never waits on its own cluster."""
-    if client is False or (
-        client is None and ("distributed" not in sys.modules or current_worker())
-    ):
-        return None
-    import distributed
-
-    if client is None:
-        try:
-            return distributed.default_client()
-        except ValueError:
-            return None
-    if not isinstance(client, distributed.Client):
-        raise TypeError(
-            f"client must be a distributed.Client or False, not {type(client).__name__}"
-        )
-    if client.status != "running":
-        raise ValueError(f"the client is {client.status}. Open one, or pass client=False")
-    return client
 
 
 @dataclass
@@ -163,8 +140,7 @@ class Dispatcher:
         import dask
 
         job = dask.delayed(self.job, name=f"job-{self.run}-{next(self.serial)}", traverse=False)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # a model's tables
+        with ignoring("Sending large graph"):  # a model's tables
             return self.client.compute(job)
 
     def _blocks(self, region: Region) -> list[Any]:

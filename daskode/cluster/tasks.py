@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import socket
 import sys
@@ -14,13 +13,13 @@ import numpy as np
 
 from ..errors import StoreError
 from ..integrate.layout import Numbering
-from ..problem.sweeps import Sweep, columns_of, parts_of
+from ..problem.sweeps import columns_of, parts_of
 from ..results.labels import Summary
 from ..results.statistics import Statistics, Tally, collapse
 from ..runtime import passes
 from ..runtime.batch import Batch, Job
 from ..runtime.device import Device
-from ..runtime.tallies import Held
+from ..runtime.tallies import SEGMENT, Held
 from .boxes import Plan, Region, shape_of
 from .merging import Collector
 from .pool import current_worker, pool_of
@@ -35,10 +34,10 @@ class Stopped(Exception):
     """A report raises this to end a solve that is no longer wanted."""
 
 
-def allowed_threads(threads: int | None) -> int | None:
-    """A task uses no more cores than its worker has threads."""
+def allowed_cores(most: int | None = None) -> int | None:
+    """The tasks of a worker together use no more cores than it has threads."""
     worker = current_worker()
-    return min(threads or sys.maxsize, worker.state.nthreads) if worker else threads
+    return min(most or sys.maxsize, worker.state.nthreads) if worker else most
 
 
 class Solved(NamedTuple):
@@ -66,6 +65,7 @@ class Task:
     """What every chunk of a solve shares. It holds IR, not the functions that were traced.
 
     ``strides`` are what a step along each axis adds to the number that decides a member's noise.
+    ``cores`` are those of the worker that made the task, for threads that cannot see that worker.
     """
 
     job: Job
@@ -73,6 +73,7 @@ class Task:
     threads: int | None
     strides: tuple[int, ...] = ()
     statistics: Statistics | None = None
+    cores: int | None = None
 
     def solve(self, region: Region, *blocks: Any) -> Solved:
         """Solve a box of members, from its ``Sweep.blocks``, on a device of this worker."""
@@ -93,12 +94,11 @@ class Task:
         return solved
 
     def _batch(self, region: Region, blocks: Sequence[np.ndarray], report: Report) -> Batch:
-        shape, threads = shape_of(region), allowed_threads(self.threads)
+        shape = shape_of(region)
         columns = self.job.recipe.model.inputs.split(columns_of(blocks, shape))
         numbering = Numbering.of(region, self.strides) if self.strides else None
-        batch = Batch(self.job, math.prod(shape), columns, threads, report, numbering=numbering)
-        batch.cores = allowed_threads(None)
-        return batch
+        count, cores = math.prod(shape), allowed_cores(self.cores)
+        return Batch(self.job, count, columns, self.threads, report, np, numbering, cores)
 
     def _reduce(
         self,
@@ -110,7 +110,7 @@ class Task:
     ) -> Solved:
         """Piece by piece, so that memory does not grow with the box."""
         shape, summary = shape_of(region), Summary([str(device)])
-        size = self.job.member_bytes + statistics.bytes_a_member(shape, 512)
+        size = self.job.member_bytes + statistics.bytes_a_member(shape, SEGMENT)
         pieces = Plan.fitting(shape, int(device.held_bytes() / size), statistics.axes)
         kept = {name: statistics.fields[name] for name in statistics.kept}
         arrays = {name: np.empty(shape + field.shape, field.dtype) for name, field in kept.items()}
@@ -138,52 +138,3 @@ def noise_strides(shape: Sequence[int], has_paths: bool, common: bool) -> tuple[
     if common:
         return tuple(int(has_paths and axis == len(shape) - 1) for axis in range(len(shape)))
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def identity(task: Task, sweep: Sweep) -> dict[str, str]:
-    """All that decides a result, in parts that a message can name, but for lazy variables."""
-    job, statistics = task.job, task.statistics
-    recipe, model = job.recipe, job.recipe.model
-    code = model.digest, model.externals and model.externals.digest
-    parts = vars(job.settings) | {"method": recipe.method, "dtype": recipe.real}
-    parts["method"] += " or stiff" * recipe.hands_over
-    # A feature that is not used adds nothing, so that a store outlives the version that wrote it.
-    seed, schedule, data = parts.pop("seed"), parts.pop("schedule"), model.tables
-    parts["the model"] = [
-        repr(code),
-        np.empty(0) if np.array_equal(data.values, [0]) else data.digest,
-    ]
-    parts["the saved variables"] = repr(model.variables)
-    if model.records:
-        parts["the saved variables"] += repr(model.records)
-    if model.events:
-        parts["the events"] = [repr([event.name for event in model.events]), schedule]
-    if model.noise:
-        parts["seed"] = seed
-        parts["paths or common_noise"] = repr((sweep.shape, task.strides))
-    if model.tangents:
-        parts["the derivatives"] = repr(model.tangents.names)
-    if statistics:
-        parts["reduce"] = repr((statistics.requests, statistics.outputs, statistics.kept))
-    parts["the sweep"] = [repr(dict(sweep.dataset.sizes))] + [
-        part
-        for name, variable in sweep.dataset.variables.items()
-        for part in (
-            repr((name, variable.dims)),
-            "lazy" if variable.chunks else variable.values,
-        )
-    ]
-    return {
-        name: _digest(part if isinstance(part, list) else [part]) for name, part in parts.items()
-    }
-
-
-def _digest(parts: Sequence[Any]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype.kind in "biufc":
-            digest.update(repr((part.dtype.name, part.shape)).encode())
-            digest.update(np.ascontiguousarray(part).data)
-        else:
-            digest.update(repr(part.tolist() if isinstance(part, np.ndarray) else part).encode())
-    return digest.hexdigest()[:32]

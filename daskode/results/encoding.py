@@ -5,9 +5,12 @@ from __future__ import annotations
 import copy
 import datetime
 import platform
-from importlib.metadata import version
+from collections.abc import Hashable
 from typing import Any
 
+import llvmlite
+import numpy as np
+import scipy
 import xarray as xr
 import zarr
 from xarray.backends.zarr import encode_zarr_attr_value
@@ -21,6 +24,7 @@ from .labels import Labels, missing_value
 # On reading, xarray would change the values of a variable that has one of these.
 _DECODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "calendar", "coordinates")
 _RESERVED = ("__", "_daskode", "daskode_run", "zarr.json")
+_LONGEST_NAME = 255  # of a folder, on common file systems
 
 
 def storable_coords(labels: Labels) -> xr.Dataset:
@@ -33,15 +37,11 @@ def storable_coords(labels: Labels) -> xr.Dataset:
         dim for dim in coords.dims if dim in coords.xindexes and coords.xindexes.is_multi(dim)
     ]
     coords = coords.reset_index(stacked)
+    for dim in (*labels.sweep.dims, *coords.dims):
+        if not isinstance(dim, str):
+            raise ValueError(f"{dim!r} cannot name a dimension in a Zarr store. Rename it to text")
     for name in (*labels.fields, *coords.variables):
-        text = str(name)
-        if (
-            text != name
-            or not text.strip(".")
-            or text.startswith(_RESERVED)
-            or {*text} & {*"/\\\0"}
-        ):
-            raise ValueError(f"{name!r} cannot be the name of an array in a Zarr store. Rename it")
+        _check_name(name)
     variables = {name: _storable(variable) for name, variable in coords.variables.items()}
     for name, variable in variables.items():
         if variable.attrs:
@@ -51,6 +51,17 @@ def storable_coords(labels: Labels) -> xr.Dataset:
             except (TypeError, ValueError) as error:
                 raise ValueError(f"the attrs of {name!r} cannot be stored: {error}") from None
     return xr.Dataset(coords=variables, attrs=coords.attrs)
+
+
+def _check_name(name: Hashable) -> None:
+    text = str(name)
+    if text != name or not text.strip(".") or text.startswith(_RESERVED) or {*text} & {*"/\\\0"}:
+        raise ValueError(f"{name!r} cannot be the name of an array in a Zarr store. Rename it")
+    if len(text.encode(errors="replace")) > _LONGEST_NAME:
+        raise ValueError(
+            f"the name {text[:40]!r}... is too long for an array in a Zarr store, which takes "
+            f"{_LONGEST_NAME} bytes. Rename it"
+        )
 
 
 def _storable(variable: xr.Variable) -> xr.Variable:
@@ -118,5 +129,5 @@ def create_arrays(store: Any, labels: Labels, coords: xr.Dataset, chunk: tuple[i
 
 def provenance() -> dict[str, str]:
     began = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    libraries = {name: version(name) for name in ("llvmlite", "numpy", "scipy", "xarray", "zarr")}
+    libraries = {x.__name__: x.__version__ for x in (llvmlite, np, scipy, xr, zarr)}
     return {"began": began, "daskode": __version__, "python": platform.python_version()} | libraries

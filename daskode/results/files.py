@@ -63,7 +63,7 @@ class Files(ABC):
         """Make a folder for changes to go through."""
 
     @abstractmethod
-    def write(self, key: str, data: bytes, via: str) -> None:
+    def write(self, key: str, data: bytes | memoryview, via: str) -> None:
         """All or nothing, and safe from a loss of power when it returns."""
 
     @abstractmethod
@@ -144,7 +144,7 @@ class Folder(Files):
             (self.root / via).mkdir(parents=True)
             (self.root / via / OWNER).write_bytes(owner)
 
-    def write(self, key: str, data: bytes, via: str) -> None:
+    def write(self, key: str, data: bytes | memoryview, via: str) -> None:
         draft = self.root / via / uuid.uuid4().hex
         with self._explaining("written"):
             try:
@@ -225,11 +225,11 @@ class Bucket(Files):
     def begin(self, via: str, owner: bytes) -> None:
         self.write(f"{via}/{OWNER}", owner, "")
 
-    def write(self, key: str, data: bytes, via: str) -> None:
+    def write(self, key: str, data: bytes | memoryview, via: str) -> None:
         self._check(via)
         with self._explaining("written"):
             system, path = self._find(key)
-            system.pipe_file(path, data)
+            system.pipe_file(path, bytes(data))
 
     def remove(self, key: str, via: str | None) -> None:
         self._check(via)

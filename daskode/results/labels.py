@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from ..errors import SolveWarning
+from ..errors import warn
 from ..problem.model import Model
 from ..problem.sweeps import Sweep
 from ..status import Status
@@ -183,10 +182,8 @@ class Summary:
             f"{', ' * bool(inputs)}path={self.example[-1]}" if sweep.dims[-1:] == ("path",) else ""
         )
         causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(self.failures.items()))
-        warnings.warn(
+        warn(
             f"{sum(self.failures.values()):,} of {sweep.size:,} members failed ({causes})"
             f"{', such as the one with ' if inputs else ''}{inputs}. See the variable {variable!r}."
-            + "".join(f"\n{cause}: {_ADVICE[cause]}" for cause in sorted(self.failures)),
-            SolveWarning,
-            stacklevel=4,
+            + "".join(f"\n{cause}: {_ADVICE[cause]}" for cause in sorted(self.failures))
         )

@@ -22,7 +22,10 @@ FAILURES = "n_failed"
 
 
 class Request(NamedTuple):
-    """A tally of a variable over some axes: its moments, or its histogram if there are edges."""
+    """A tally of a variable over some axes: its moments, or its histogram if there are edges.
+
+    Its repr is part of a run's identity, so its name and its fields must stay as they are.
+    """
 
     variable: str
     axes: tuple[int, ...]

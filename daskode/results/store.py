@@ -14,7 +14,6 @@ import io
 import json
 import time
 import uuid
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,16 +26,15 @@ from . import claim
 from .files import OWN, Folder, files_at
 from .labels import Labels, Summary
 from .statistics import Tally
-from .view import REAL_ROOT, ROOT, View
+from .view import REAL_ROOT, RECORD, ROOT, OneRun, View
 
 if TYPE_CHECKING:
     import xarray as xr  # which takes long to import, and which the workers do not need
 
 FORMAT = 1
-# The group whose attributes are a finished run's record. Unlike the root's, they are not copied
-# along when a result is edited and saved elsewhere.
-RECORD = "daskode_run"
 _GUARD = "daskode_incomplete_resume_the_run"
+_CACHED_ROWS = 2**13
+_GROUP = {"zarr_format": 3, "node_type": "group"}
 
 
 class Store:
@@ -77,7 +75,7 @@ class Store:
         return {} if self.finished else self.record.get("late_inputs", {})
 
     @property
-    def tidy(self) -> bool:
+    def is_tidy(self) -> bool:
         """Whether it is finished, and no run has anything left in it."""
         return self.finished and not self.files.keys(OWN)
 
@@ -118,7 +116,7 @@ class Store:
 
     def _guard(self, record: dict[str, Any]) -> None:
         guard = {_GUARD: record | {"must_understand": True}}
-        self._write(ROOT, {"zarr_format": 3, "node_type": "group"} | guard)
+        self._write(ROOT, _GROUP | guard)
 
     def set_aside(self, variables: xr.Dataset) -> xr.Dataset:
         """A copy that lasts as long as the claim."""
@@ -143,7 +141,8 @@ class Store:
         self.record |= {"seed": labels.attrs["seed"]} if "seed" in labels.attrs else {}
         self.record |= {"late_inputs": late_inputs(sweep, chunk), "provenance": provenance()}
         self._guard(self.record | {"clearing": True})
-        for name in {*self.files.names("")} - {ROOT, OWN}:
+        # The old record goes first, as that is what tells the old run's readers.
+        for name in sorted({*self.files.names("")} - {ROOT, OWN}, key=RECORD.__ne__):
             self.files.remove(name, self.via)
         self._remove_markers()
         create_arrays(View(self.files, self.via), labels, coords, chunk)
@@ -218,8 +217,11 @@ class Store:
                 self.arrays[name] = array.with_config({"write_empty_chunks": True})
             await self.arrays[name].setitem((*region, ...), values)
 
+        # Zarr would do this more slowly, and on the one thread that serves all writers.
+        ordered = {name: (region, _in_c_order(x)) for name, (region, x) in parts.items()}
+
         async def write_all() -> list[Any]:
-            writes = (write(name, *part) for name, part in parts.items())
+            writes = (write(name, *part) for name, part in ordered.items())
             return await asyncio.gather(*writes, return_exceptions=True)
 
         for error in filter(None, sync(write_all())):
@@ -229,22 +231,52 @@ class Store:
         if not self.finished:
             self.record = {key: x for key, x in self.record.items() if key != "must_understand"}
             self.record["summary"] = dataclasses.asdict(summary)
-            self.files.remove(RECORD, self.via)  # of an earlier try
-            group = zarr.open_group(view := View(self.files, self.via), mode="r+", zarr_format=3)
-            group.update_attributes({"devices": ", ".join(summary.devices), **attrs})
-            group.create_group(RECORD, attributes=self.record)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-                zarr.consolidate_metadata(view, zarr_format=3)
-            self._write(ROOT, self.files.read_json(REAL_ROOT))
+            self._write(f"{RECORD}/{ROOT}", _GROUP | {"attributes": self.record})
+            if (root := self.files.read_json(REAL_ROOT)) is None:
+                raise self.files.lost()
+            root["attributes"] |= {"devices": ", ".join(summary.devices), **attrs}
+            self._write(ROOT, root | self._consolidated())
         self._remove_markers()
 
+    def _consolidated(self) -> dict[str, Any]:
+        """As ``zarr.consolidate_metadata`` has it, which cannot be kept from warning."""
+
+        def inline(nodes: dict[str, Any]) -> dict[str, Any]:
+            content = {"kind": "inline", "must_understand": False, "metadata": nodes}
+            return {"consolidated_metadata": content}
+
+        names = sorted({*self.files.names("")} - {ROOT, OWN})
+        found = self.files.read_each([f"{name}/{ROOT}" for name in names])
+        nodes = {name: json.loads(data) for name, data in zip(names, found, strict=True) if data}
+        if RECORD not in nodes:
+            raise self.files.lost()
+        return inline(nodes | {RECORD: nodes[RECORD] | inline({})})
+
     def open(self) -> xr.Dataset:
-        """If it is unfinished, its chunks without a marker may be half written."""
+        """If it is unfinished, its chunks without a marker may be half written.
+
+        To read it raises `StoreError` once the store no longer holds this run.
+        """
         import xarray as xr
 
-        source = self.files.for_zarr() if self.finished else View(self.files)
-        dataset = xr.open_zarr(source, zarr_format=3, consolidated=self.finished, chunks=None)
+        finished = self.finished or self.files.read(REAL_ROOT) is None  # it may be so by now
+        inner = self.files.for_zarr() if finished else View(self.files)
+        source = OneRun(inner, self.files, self.record["run"])
+        dataset = xr.open_zarr(source, zarr_format=3, consolidated=finished, chunks=None)
         # Dask would give the arrays of a later run in this place the same names.
         chunks = {d: n for x in dataset.values() for d, n in x.encoding["preferred_chunks"].items()}
         return dataset.chunk(chunks, token=uuid.uuid4().hex)
+
+
+def _in_c_order(values: Any) -> np.ndarray:
+    """The states of a vector lie far apart, and NumPy is slow to copy along a short last axis."""
+    values = np.asarray(values)
+    if values.flags.c_contiguous or values.ndim < 2 or values.shape[-1] > 6:
+        return np.asarray(values, order="C")
+    source = values.reshape(-1, values.shape[-1])
+    result = np.empty(source.shape, source.dtype)
+    for start in range(0, len(source), _CACHED_ROWS):
+        rows = slice(start, start + _CACHED_ROWS)
+        for column in range(source.shape[1]):
+            result[rows, column] = source[rows, column]
+    return result.reshape(values.shape)

@@ -57,9 +57,12 @@ class Accelerator(Device):
     @abstractmethod
     def upload(self, array: Any) -> Any: ...
 
-    @abstractmethod
     def upload_texture(self, array: np.ndarray) -> Any:
-        """A float32 texture that is blended linearly, and clamped at its edges."""
+        """A float32 texture that is blended linearly, and clamped at its edges.
+
+        Only a device that has ``largest_textures`` is asked for one.
+        """
+        raise DeviceError(f"{self} has no textures")
 
     @abstractmethod
     def download(self, buffer: Any, offset: int, into: Any) -> None:
@@ -128,7 +131,6 @@ class Accelerator(Device):
 
     def tally(self, recipe: TallyRecipe, inputs: dict[str, Any], sums: np.ndarray) -> None:
         with self.working():
-            inputs = inputs | {"launch": np.array([0, sums.shape[1]], np.int64)}
             buffers = {
                 k: self.upload(x) if isinstance(x, np.ndarray) else x for k, x in inputs.items()
             }

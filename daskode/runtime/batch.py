@@ -18,24 +18,26 @@ from ..problem.model import Variable
 # The buffers that a kernel writes. Each has rows, along which the members lie.
 Arrays = dict[str, Any]
 PER_MEMBER = ("status", "t_final", "n_steps")
+_IN_ORDER = Numbering()
 
 
 class Place(NamedTuple):
     """A variable's rows in a buffer, and its shape along time."""
 
     buffer: str
-    row: int
+    rows: slice
     variable: Variable
     times: tuple[int, ...]
 
     def view(self, buffer: Any, shape: tuple[int, ...]) -> Any:
         """For a box of members, which come first."""
-        _, row, variable, times = self
+        _, rows, variable, times = self
         if not (variable.shape or variable.complex):
-            return buffer[row].reshape(shape + times)
-        rows = buffer[row : row + variable.size]
-        rows = rows[::2] + 1j * rows[1::2] if variable.complex else rows
-        return rows.T.reshape(shape + times + variable.shape)
+            row = buffer[rows.start]
+            return row.reshape(shape + times) if times or len(shape) != 1 else row
+        values = buffer[rows]
+        values = values[::2] + 1j * values[1::2] if variable.complex else values
+        return values.T.reshape(shape + times + variable.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,8 @@ class Job:
         for buffer, variables in groups.items():
             row, timed = 0, buffer == "results" and self.settings.t_eval is not None
             for variable in variables:
-                places[variable.name] = Place(buffer, row, variable, (n_times,) * timed)
-                row += variable.size
+                rows = slice(row, row := row + variable.size)
+                places[variable.name] = Place(buffer, rows, variable, (n_times,) * timed)
         return places
 
     def variables(self, arrays: Arrays, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -128,8 +130,6 @@ class Batch:
         Their places in the whole ensemble, which decide their noise.
     """
 
-    cores: int | None = None
-
     def __init__(
         self,
         job: Job,
@@ -139,20 +139,23 @@ class Batch:
         report: Callable[[int], None] = lambda count: None,
         xp: Any = np,
         numbering: Numbering | None = None,
+        cores: int | None = None,
     ):
-        self.numbering = numbering or Numbering()
+        self.numbering, self.cores = numbering or _IN_ORDER, cores
         self.job, self.count, self.threads, self.report, self.xp = job, count, threads, report, xp
-        self.columns, columns, real = columns, list(columns), job.recipe.real
+        self.columns, real = columns, job.recipe.real
+        if real == "float32" and xp is np:
+            columns = [Column(_narrowed(values), repeat) for values, repeat in columns]
         for i in job.recipe.low_inputs:
-            columns.append(Column(low_part(columns[i].values, real), columns[i].repeat))
+            values, repeat = self.columns[i]
+            columns = [*columns, Column(low_part(values, real), repeat)]
         self.layout: list[int] = []
-        self.inputs = xp.empty(sum([len(column.values) for column in columns]) or 1, real)
-        offset = 0
-        for i, (values, repeat) in enumerate(columns):
-            narrows = real == "float32" and xp is np and i < len(self.columns)
+        parts, offset = [], 0
+        for values, repeat in columns:
             self.layout += offset, repeat, len(values)
-            self.inputs[offset : offset + len(values)] = _narrowed(values) if narrows else values
+            parts.append(values)
             offset += len(values)
+        self.inputs = xp.concatenate(parts, dtype=real) if offset else xp.empty(1, real)
 
     def ints(self, origin: int = 0, count: int | None = None) -> np.ndarray:
         return self.job.settings.ints(count or self.count, origin, self.layout, self.numbering)

@@ -42,10 +42,11 @@ class Recent:
                     self.entries.popitem(last=False)
             self.entries.move_to_end(key)
             lock, made = self.entries[key]
-        with lock:
-            if not made:
-                made.append(make())
-            return made[0]
+        if not made:
+            with lock:
+                if not made:
+                    made.append(make())
+        return made[0]
 
 
 in_memory = Recent(MAX_IN_MEMORY)

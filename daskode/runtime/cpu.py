@@ -28,7 +28,10 @@ from .device import Device
 # Instructions in a launch. The first is short, and alone, as most of it would pass before another
 # thread could start. The others end often enough for Ctrl-C.
 _FIRST_LAUNCH, _LAUNCH = 200_000, 30_000_000
-_COUNTER, _SETTINGS = ctypes.c_int32 * 2, ctypes.c_int64 * len(LAUNCH)
+# The buffers "counter" and "launch", side by side, so that one call sets both.
+_COUNTER, _CONTROLS = struct.Struct("2i"), struct.Struct(f"2i{len(LAUNCH)}q")
+_ControlMemory = ctypes.c_int64 * (1 + len(LAUNCH))
+_addressof, _view = ctypes.addressof, ctypes.c_char.from_buffer
 _LARGEST_PIECE = 2**16
 # With this many states, a few lanes give a model of whole arrays enough to do at each call.
 _MANY_STATES = 256
@@ -64,29 +67,30 @@ class CPU(Device):
         return jit.identity()
 
     def prepare(self, recipe: Recipe) -> _Code | None:
-        few_states = recipe.model.n_states < _MANY_STATES
-        if recipe.model.form == "array" and few_states and not recipe.dense_matrix:
+        model = recipe.model
+        if model.form == "array" and model.n_states < _MANY_STATES and not recipe.dense_matrix:
             return None
-        lanes = lanes_for(recipe)
-        return _compiled(recipe.digest, lanes, lambda: build_kernel(recipe, lanes), recipe)
+
+        def load() -> _Code:
+            lanes = lanes_for(recipe)
+            return _Code(
+                recipe.digest, lanes, lambda: build_kernel(recipe, lanes), recipe.buffers()
+            )
+
+        return cache.in_memory.get(("cpu", recipe.digest), load)
 
     def solve(self, batch: Batch) -> Arrays:
         code = self.prepare(batch.job.recipe)
         return _Run(batch, code).all() if code else stepwise.solve(batch, np, elements=2**16)
 
     def tally(self, recipe: TallyRecipe, inputs: dict[str, Any], sums: np.ndarray) -> None:
-        lanes = jit.vector_bytes() // np.dtype(recipe.real).itemsize
-        code = _compiled(repr(recipe), lanes, recipe.build, recipe)
-        own = {"launch": np.array([0, sums.shape[1]], np.int64), "counter": np.zeros(1, np.int32)}
-        addresses = code.in_order(
-            {k: _address(x) for k, x in (inputs | own | {"sums": sums}).items()}
-        )
-        memory = np.zeros(code.memory + llvm.ALIGNMENT, np.uint8)
-        code.code.call(_pointers(addresses), _aligned(memory), None)
-
-
-def _compiled(key: str, lanes: int, kernel: Callable[[], Kernel], recipe: Any) -> _Code:
-    return cache.in_memory.get(("cpu", key), lambda: _Code(key, lanes, kernel, recipe.buffers()))
+        # Two registers take in a whole line of the cache at each step.
+        lanes = 2 * jit.vector_bytes() // np.dtype(recipe.real).itemsize
+        load = functools.partial(_Code, repr(recipe), lanes, recipe.build, recipe.buffers())
+        code = cache.in_memory.get(("cpu", recipe), load)
+        buffers = inputs | {"sums": sums, "counter": np.zeros(1, np.int32)}
+        memory, start = code.scratch()
+        code.code.call(code.pointers(_addresses(buffers)), start, None)
 
 
 class _Code:
@@ -97,20 +101,26 @@ class _Code:
 
         binary, self.memory = cache.on_disk(f"{jit.identity()} {lanes} {key}", build)
         self.code, self.lanes = jit.Code(binary), lanes
-        self.in_order = operator.itemgetter(*[name for group in buffers for name in group])
+        names = [name for group in buffers for name in group]
+        self._in_order, self._pack = (
+            operator.itemgetter(*names),
+            struct.Struct(f"{len(names)}P").pack,
+        )
+
+    def pointers(self, addresses: dict[str, int]) -> bytes:
+        """The kernel's first argument, from the address of each buffer."""
+        return self._pack(*self._in_order(addresses))
+
+    def scratch(self) -> tuple[np.ndarray, int]:
+        """A thread's memory, which the caller must keep, and an aligned address in it."""
+        memory = np.zeros(self.memory + llvm.ALIGNMENT, np.uint8)
+        start = _addressof(_view(memory.data))
+        return memory, start + -start % llvm.ALIGNMENT
 
 
-def _pointers(addresses: Sequence[int]) -> bytes:
-    return struct.pack(f"{len(addresses)}P", *addresses)
-
-
-def _aligned(memory: np.ndarray) -> int:
-    return (start := _address(memory)) + -start % llvm.ALIGNMENT
-
-
-def _address(array: Any) -> int:
+def _addresses(arrays: Arrays) -> dict[str, int]:
     # Several times faster than NumPy's own ways, which would be a third of a small call.
-    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0
+    return {name: _addressof(_view(x)) if x.size else 0 for name, x in arrays.items()}
 
 
 class _Run:
@@ -122,9 +132,9 @@ class _Run:
         self.batch, self.code, self.job = batch, code, batch.job
         self.arrays = batch.job.allocate(batch.count)
         self.own = {"inputs": batch.inputs, "ints": batch.ints(), **self.arrays}
-        if self.job not in _job_addresses:
-            _job_addresses[self.job] = {name: _address(x) for name, x in self.job.buffers.items()}
-        self.addresses = _job_addresses[self.job] | {n: _address(x) for n, x in self.own.items()}
+        if (shared := _job_addresses.get(self.job)) is None:
+            shared = _job_addresses[self.job] = _addresses(self.job.buffers)
+        self.addresses = shared | _addresses(self.own)
         self.lock = threading.Lock()
         self.next, self.threads, self.cancelled = 0, 1, False
 
@@ -183,20 +193,23 @@ class _Vector:
 
     def __init__(self, run: _Run, callbacks: Sequence[externals.Callback]):
         self.run, self.callbacks, self.unfinished = run, callbacks, False
-        self.memory = np.zeros(run.code.memory + llvm.ALIGNMENT, np.uint8)
-        self.counter, self.settings = _COUNTER(), _SETTINGS()
-        own = {"counter": ctypes.addressof(self.counter), "launch": ctypes.addressof(self.settings)}
-        addresses = run.code.in_order(run.addresses | own)
-        externals = _pointers([callback.address for callback in callbacks])
-        self.args: tuple[Any, ...] = _pointers(addresses), _aligned(self.memory), externals
+        self.memory, start = run.code.scratch()
+        self.controls = _ControlMemory()
+        counter = _addressof(self.controls)
+        own = {"counter": counter, "launch": counter + _COUNTER.size}
+        called = None
+        if callbacks:
+            called = struct.pack(f"{len(callbacks)}P", *[x.address for x in callbacks])
+        self.args: tuple[Any, ...] = run.code.pointers(run.addresses | own), start, called
 
     def launch(self, first: int, count: int, instructions: int, drain: bool = True) -> int:
         """Work for a while on the members under way and on new ones. Gives how many it took."""
-        self.counter[:] = [0, 0]
-        self.settings[:] = [first, count, max(2, instructions // self.run.job.recipe.cost), drain]
+        attempts = max(2, instructions // self.run.job.recipe.cost)
+        _CONTROLS.pack_into(self.controls, 0, 0, 0, first, count, attempts, drain)
         self.run.code.code.call(*self.args)
         for callback in self.callbacks:
             callback.reraise()
-        taken, self.unfinished = min(self.counter[0], count), bool(self.counter[1])
+        claimed, self.unfinished = _COUNTER.unpack_from(self.controls)
+        taken = min(claimed, count)
         self.run.batch.report(taken)
         return taken

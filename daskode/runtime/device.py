@@ -79,5 +79,9 @@ class Device(ABC):
     def __str__(self) -> str:
         return f"{self.kind}:{self.index} ({self.name})"
 
+    @property
+    def description(self) -> str:
+        return str(self) if self.float64 else f"{self}, float32 only"
+
     def __repr__(self) -> str:
-        return f"<Device {self}{'' if self.float64 else ', float32 only'}>"
+        return f"<Device {self.description}>"

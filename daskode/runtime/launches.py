@@ -56,7 +56,8 @@ class Launcher:
         size = max(1, min(size, 2**30, device.largest_buffer() // job.member_bytes))
         origin, arrays = 0, job.allocate(batch.count, batch.xp)
         copies: list[Future[None]] = []
-        with ThreadPoolExecutor(min(batch.threads or cores(), _COPIERS), "daskode") as pool:
+        copiers = min(batch.threads or cores(), batch.cores or cores(), _COPIERS)
+        with ThreadPoolExecutor(copiers, "daskode") as pool:
             while origin < batch.count:
                 count = min(size, batch.count - origin)
                 in_place = not on_host and count == batch.count

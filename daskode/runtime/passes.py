@@ -23,7 +23,7 @@ def solve(device: Device, batch: Batch) -> Arrays:
 def solve_stiff(device: Device, batch: Batch, arrays: Arrays) -> Arrays:
     """Replace the results of the members that turned out to be stiff."""
     job, xp, status = batch.job, batch.xp, arrays["status"][0]
-    if not job.recipe.hands_over or status[status.argmin()] != STIFF:
+    if not job.recipe.hands_over or int(status[status.argmin()]) != STIFF:
         return arrays
     stiff, second = xp.flatnonzero(status == STIFF), job.for_stiff_members
     batch.report(-len(stiff))
@@ -36,7 +36,10 @@ def solve_stiff(device: Device, batch: Batch, arrays: Arrays) -> Arrays:
         columns = [
             Column(values[members // repeat % len(values)]) for values, repeat in batch.columns
         ]
-        solved = device.solve(Batch(second, len(members), columns, batch.threads, batch.report, xp))
+        again = Batch(
+            second, len(members), columns, batch.threads, batch.report, xp, cores=batch.cores
+        )
+        solved = device.solve(again)
         for name, (rows, width, _) in job.widths.items():
             whole = arrays[name].reshape(rows, batch.count, width)
             whole[:, members] = solved[name].reshape(rows, len(members), width)

@@ -7,10 +7,9 @@ import operator
 import os
 import re
 import threading
-import warnings
 from typing import Any
 
-from ..errors import DeviceError, SolveWarning
+from ..errors import DeviceError, warn
 from ..integrate import Recipe
 from . import check as known_answers
 from .cpu import CPU
@@ -65,7 +64,7 @@ class Devices(list[Device]):
         self.left_out: dict[str, str] = {}
 
     def __repr__(self) -> str:
-        lines = [f"{device}{'' if device.float64 else ', float32 only'}" for device in self]
+        lines = [device.description for device in self]
         return "\n".join(
             lines + [f"Left out: {name}: {why}" for name, why in self.left_out.items()]
         )
@@ -96,7 +95,7 @@ def devices(client: Any = None, *, check: bool = False) -> Any:
         for device in found:
             twin = _twin(device, listed)
             for real in ["float32", "float64"][: 1 + device.float64] * (check and not twin):
-                passes(device, real)
+                passes_check(device, real)
             if why := twin or _broken.get(str(device)):
                 listed.left_out[str(device)] = why
             else:
@@ -124,7 +123,7 @@ def _twin(device: Device, earlier: list[Device]) -> str | None:
     return None
 
 
-def passes(device: Device, real: str) -> bool:
+def passes_check(device: Device, real: str) -> bool:
     """Whether a device passes its check, which runs the first time that this is asked."""
     if (device, real) not in _checked:
         _checked[device, real] = known_answers.failure(device, real)
@@ -142,7 +141,7 @@ def report(messages: list[str]) -> None:
     for message in messages:
         if message not in _reported:
             _reported.add(message)
-            warnings.warn(message, SolveWarning, stacklevel=2)
+            warn(message)
 
 
 @functools.lru_cache(maxsize=64)
@@ -206,6 +205,8 @@ def candidates(name: str, recipe: Recipe) -> list[Device]:
 
 def choose(name: str, recipe: Recipe) -> Device:
     """The best that passes its check."""
-    while not passes(device := candidates(name, recipe)[0], recipe.real):
+    if name == "cpu" and not _broken and passes_check(cpu, recipe.real):
+        return cpu  # which takes any recipe
+    while not passes_check(device := candidates(name, recipe)[0], recipe.real):
         pass
     return device

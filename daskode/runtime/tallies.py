@@ -15,7 +15,7 @@ from .batch import Arrays, Batch
 from .device import Device, OutOfMemory
 
 # The elements in a segment, which a float32 still sums to about 1e-6 of their spread.
-_SEGMENT = 512
+SEGMENT = 512
 
 
 class Held:
@@ -58,18 +58,13 @@ class Held:
         """
         job, shape, place, real = self.job, self.shape, self.job.places[name], self.job.recipe.real
         start, stop = _longest_run(shape, axes)
-        outer, length, inner = (
-            math.prod(x) for x in (shape[:start], shape[start:stop], shape[stop:])
-        )
-        rows, (_, width, type), count = (
-            place.variable.size,
-            job.widths[place.buffer],
-            self.batch.count,
-        )
+        outer, inner = math.prod(shape[:start]), math.prod(shape[stop:])
+        length, rows, count = math.prod(shape[start:stop]), place.variable.size, self.batch.count
+        _, width, type = job.widths[place.buffer]
         recipe = TallyRecipe(type, real, max(len(edges) - 1, 0), masked=place.buffer != "results")
-        segments = -(-length // max(_SEGMENT, 16 * recipe.bins))
+        segments = -(-length // max(SEGMENT, 16 * recipe.bins))
         tasks = rows * outer * segments * inner * width
-        sizes = [place.row * count * width, length, inner * width, segments, count, tasks]
+        sizes = [place.rows.start * count * width, length, inner * width, segments, count, tasks]
         inputs = {"values": self.buffers[place.buffer], "status": self.buffers["status"]}
         inputs |= {"edges": _as_compared(edges or (0,), real), "sizes": np.array(sizes, np.int64)}
         sums = np.empty((recipe.n_sums, tasks), real)

@@ -9,10 +9,7 @@ import ctypes
 import functools
 from typing import Any
 
-import numpy as np
 from cupy.cuda import runtime
-
-from daskode import DeviceError
 
 from .compiler import hip_options
 from .device import GPU
@@ -41,6 +38,3 @@ class HIP(GPU):
         )
         runtime.check_status(status)
         return groups.value
-
-    def upload_texture(self, array: np.ndarray) -> Any:
-        raise DeviceError(f"{self} has no textures")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-import warnings
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from daskode.codegen.c import ENTRY_POINT, OPENCL
+from daskode.errors import ignoring
 from daskode.runtime.accelerator import Accelerator
 from daskode.runtime.launches import SLICE_BYTES
 
@@ -60,7 +60,7 @@ class OpenCL(Accelerator):
         return isinstance(error, cl.MemoryError) or getattr(error, "code", None) in _NO_MEMORY
 
     def _built(self, *code: Any) -> cl.Program:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        with ignoring(category=cl.CompilerWarning):
             program = cl.Program(self.queue.context, *code)
             return program.build(self.options, cache_dir=False)  # type: ignore[arg-type]
 

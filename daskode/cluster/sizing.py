@@ -22,7 +22,7 @@ CHUNK_BYTES = 2**26
 # Instructions a second, on all of one core's lanes and on a GPU. Only their scale matters.
 _CPU_SPEED, _GPU_SPEED = 1.5e10, 5e12
 _SLOWER = {"kernel": 1, "numba": 1, "array": 2, "python": 200}
-_USUAL_STEPS, _PILOT_MEMBERS, _PILOT_INSTRUCTIONS = 200, 16, 2e7
+USUAL_STEPS, _PILOT_MEMBERS, _PILOT_INSTRUCTIONS = 200, 16, 2e7
 
 
 def check_chunks(chunks: Any, sweep: Sweep) -> Any:
@@ -76,7 +76,7 @@ def _expected_steps(job: Job, sweep: Sweep) -> float:
     if settings.dt:
         return span / settings.dt + 1
     if sweep.lazy or sweep.size <= _PILOT_MEMBERS or recipe.model.form != "kernel":
-        return _USUAL_STEPS
+        return USUAL_STEPS
     limit = min(settings.max_steps, int(_PILOT_INSTRUCTIONS / recipe.cost) + 10)
     no_outputs = np.empty(0) if recipe.dense else None
     trial = Job(recipe, replace(settings, max_steps=limit, t_eval=no_outputs))
