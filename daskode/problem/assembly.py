@@ -15,9 +15,9 @@ from .checks import suggestion
 from .events import CROSSING
 from .mass import Mass
 from .model import Model, Reduction, Source, Trigger, Variable
+from .noise import diffusion_variable
 from .ode import Role, check_names
 from .reductions import OverTime
-from .sde import diffusion_variable
 from .tracing import holds_complex
 
 # Gives the function of ([t], y, p) that returns some variables.

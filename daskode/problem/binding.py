@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -21,14 +22,15 @@ _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Binding:
-    """The functions are numbered as in ``problem.functions``."""
+    """The functions are numbered as in ``problem.functions``. ``inputs`` may be chosen later."""
 
-    def __init__(self, problem: ODEProblem, copied: Copy):
+    def __init__(self, problem: ODEProblem, copied: Copy, inputs: Inputs | None = None):
         self.problem, self.copy = problem, copied
         self.functions, params = copied.root
         self.n_equations = sum(not role.name for role in problem.functions)
         self.arguments: dict[str, Any] = {}
         self.positional: list[str] = []  # the names of a tuple of parameters
+        self.keywords: list[str] = []  # those of a mapping
         self.extras = [_extra_parameters(function) for function in self.functions]
         # A function keeps its own default, as in `lambda t, y, i=i: y[i]`, unless a value is given.
         self.defaults = [
@@ -38,25 +40,39 @@ class Binding:
         self.arguments |= {p.name: MISSING for e in self.extras for p in e if not _is_starred(p)}
         for defaults in reversed(self.defaults):
             self.arguments |= defaults
-        self.given = set(params) if isinstance(params, Mapping) else set()
+        self.given: set[str] = set()
         if isinstance(params, Mapping):
             self._take_keywords(params)
         else:
             self._take_tuple(params)
-        self.layouts = [self._layout(extras) for extras in self.extras]
+        self.layouts = [*map(self._layout, self.functions, self.extras)]
         self.places: list[Place] = []
         self.setter = Setter(copied, self.arguments)
+        if inputs is not None:
+            self.choose_inputs(inputs)
 
     def _take_keywords(self, params: Mapping[str, Any]) -> None:
         open_ended = any(p.kind is _Parameter.VAR_KEYWORD for e in self.extras for p in e)
-        for name in params:
+        for key, value in params.items():
+            # Python normalizes the names in its source, so that a micro sign becomes a Greek mu.
+            normal = unicodedata.normalize("NFKC", key) if isinstance(key, str) else key
+            name = normal if key not in self.arguments and normal in self.arguments else key
+            if name in self.given:
+                raise ValueError(f"params has {name!r} twice, in two spellings")
+            if name not in self.arguments and name in _leading_names(self.functions[0]):
+                raise ValueError(
+                    f"params has {name!r}, which is what the model calls its time or its state. "
+                    "The solver passes those, so rename the parameter or leave it out"
+                )
             if name not in self.arguments and not open_ended:
                 hint = suggestion(name, self.arguments) if self.arguments else ""
                 if len(self.extras[0]) == 1:
                     only = self.extras[0][0].name
                     hint += f" To pass the whole mapping as {only!r}, write params=(mapping,)."
                 raise ValueError(f"params has {name!r}, which no function takes. {hint}".strip())
-        self.arguments |= params
+            self.arguments[name] = value
+            self.given.add(name)
+            self.keywords.append(name)
 
     def _take_tuple(self, params: tuple[Any, ...]) -> None:
         names = [p.name for p in self.extras[0] if p.kind in _POSITIONAL]
@@ -72,7 +88,9 @@ class Binding:
             self.positional.append("*" + rest[0])
             self.arguments[rest[0]] = params[len(names) :]
 
-    def _layout(self, extras: list[_Parameter]) -> tuple[list[str], list[str], int | None]:
+    def _layout(
+        self, function: Any, extras: list[_Parameter]
+    ) -> tuple[list[str], list[str], int | None]:
         """What a function gets by position and by keyword, and the most that fit by position."""
         slots = [p.name for p in extras if p.kind in _POSITIONAL]
         starred = any(p.kind is _Parameter.VAR_POSITIONAL for p in extras)
@@ -84,8 +102,8 @@ class Binding:
                     self.arguments.pop(name, None)
         keywords = [p.name for p in extras if p.kind is _Parameter.KEYWORD_ONLY]
         if any(p.kind is _Parameter.VAR_KEYWORD for p in extras):
-            given = self.problem.params if isinstance(self.problem.params, Mapping) else ()
-            keywords += [name for name in given if name not in slots + keywords]
+            named = _leading_names(function) + slots + keywords
+            keywords += [name for name in self.keywords if name not in named]
         return by_position, keywords, None if starred else len(slots)
 
     def call_arguments(self, which: int, t: Any, y: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -275,6 +293,12 @@ def _extra_parameters(function: Any) -> list[_Parameter]:
     parameters = list(signature_of(function).parameters.values())
     first = [p for p in parameters[:2] if p.kind in _POSITIONAL]
     return parameters[len(first) :]
+
+
+def _leading_names(function: Any) -> list[str]:
+    """What it calls t and y, unless a keyword of that name could not clash with them."""
+    parameters = list(signature_of(function).parameters.values())[:2]
+    return [p.name for p in parameters if p.kind is _Parameter.POSITIONAL_OR_KEYWORD]
 
 
 def _is_starred(parameter: _Parameter) -> bool:

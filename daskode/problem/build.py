@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,26 +11,27 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..errors import ModelError, SolveWarning
+from ..errors import ModelError, warn
 from ..ir import External, Function, Value
-from ..trace.arrays import check_count
 from ..trace.data import Tables
 from ..trace.machine import Machine
-from ..trace.symbols import Untraceable
+from ..trace.symbols import Untraceable, check_count
 from . import tracing
 from .assembly import Assembly
 from .binding import Binding
 from .calls import call_arrays, call_member
 from .inputs import Inputs
 from .model import Model, Source, Variable
+from .noise import describe_noise
 from .ode import ODEProblem
 from .outline import outline
 from .probes import Probes
 from .reductions import OverTime
-from .sde import SDEProblem, describe_noise
+from .sde import SDEProblem
 from .switches import hold_switches, inputs_reached
 from .tangents import Request, differentiate
 from .tracing import Tracer, flatten
+from .undefined import nan_at_zero_divisors, refuse_compared_nan
 from .untraced import Untraced
 
 FORMS = ("auto", "kernel", "numba", "array", "python")
@@ -77,6 +77,7 @@ class Builder:
             if results := self._first_results(form):
                 self.assembly.variables(results)
                 self.assembly.refuse_truth_values(results)
+            refuse_compared_nan(self.binding, self.snapshot)
             if form in ("array", "numba", "python"):
                 try:
                     return self._untraced(form, results)
@@ -113,7 +114,7 @@ class Builder:
             raise ModelError(
                 f"a kernel takes at most {tracing.MAX_STATES:,} states. For more, use form='array'"
             )
-        tracer = Tracer(self.problem, self.snapshot, self.inputs, machine := Machine())
+        tracer = Tracer(self.problem, self.snapshot, self.inputs, machine := Machine(limited=True))
         try:
             arrays = [tracer.trace(i) for i in range(len(self.binding.functions))]
         except ModelError:
@@ -128,6 +129,11 @@ class Builder:
         check_count(sum(len(function.code) for function in functions))
         tables = machine.library.tables.data()
         tracing.raise_bugs(tracer, self.probes, tables)
+        reached = inputs_reached([value for graph in graphs for value in graph])
+        graphs = [
+            nan_at_zero_divisors(graph) if function.uses("fma") else graph
+            for graph, function in zip(graphs, functions, strict=True)
+        ]
         followed = [value for which in self.assembly.followed for value in graphs[which]]
         equations = [value for graph in graphs[: self.binding.n_equations] for value in graph]
         held, switches, unseen = hold_switches(equations, self.inputs.n_columns, followed)
@@ -140,7 +146,6 @@ class Builder:
         pulses = tracing.between_switches(self.probes, switches, tables) if switches else None
         for which, (variable, function) in enumerate(zip(variables, functions, strict=True)):
             tracing.check(self.probes, which, variable, function, tables, pulses)
-        reached = inputs_reached([value for graph in graphs for value in graph])
         for name, columns in self.binding.columns_to_reach().items():
             if reached.isdisjoint(columns):
                 raise ValueError(
@@ -202,11 +207,9 @@ class Builder:
                 f"{reason}\nNor can Numba compile it. Rewrite that part, or pass form='python' to "
                 "call the model as it is, or form='array' if it can take many members at once."
             ) from second
-        warnings.warn(
+        warn(
             f"{reason}\nNumba compiles it instead, which is slower and runs on the CPU only. "
-            "Pass form='numba' to say that you expect this.",
-            SolveWarning,
-            stacklevel=6,
+            "Pass form='numba' to say that you expect this."
         )
         return model
 
@@ -253,15 +256,12 @@ class Builder:
         """Those of some functions that can be traced after all."""
         graphs = {}
         for which in numbers:
-            binding = Binding(self.problem, self.snapshot.restore())
-            binding.choose_inputs(self.inputs)
+            binding = Binding(self.problem, self.snapshot.restore(), self.inputs)
             tracer = Tracer(self.problem, self.snapshot, self.inputs, Machine(tables=tables))
             try:
                 graph = flatten(tracer.trace(which), variables[which])
-                function, probes = (
-                    Function.of(self.sizes, graph),
-                    Probes(binding, self.probes.members),
-                )
+                function = Function.of(self.sizes, graph)
+                probes = Probes(binding, self.probes.members)
                 tracing.check(probes, which, variables[which], function, tables.data(), None)
             except Exception:  # then it is called like the rest, which shows any bug of its own
                 continue

@@ -6,6 +6,7 @@ import difflib
 import inspect
 import math
 import numbers
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,6 +22,8 @@ def real_array(values: Any, name: str, *, allow_complex: bool = False) -> np.nda
         array = array.astype(complex if array.dtype.kind == "c" else float)
     except (TypeError, ValueError):
         raise TypeError(f"{name} must hold real numbers, not {values!r:.80}") from None
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} must be finite, but has masked values")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, but holds {array[~np.isfinite(array)].flat[0]}")
     return array
@@ -51,6 +54,15 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     if near:
         return f"Did you mean {near[0]!r}?"
     return f"The choices are {', '.join(known[:20])}{', ...' * (len(known) > 20)}."
+
+
+def repeated(names: Iterable[Any]) -> list[Any]:
+    """The names that occur more than once."""
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def taken(name: object) -> ValueError:
+    return ValueError(f"the name {name!r} is already taken in the result; use another")
 
 
 def signature_of(function: Any) -> inspect.Signature:

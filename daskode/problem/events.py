@@ -104,6 +104,7 @@ class Event:
         twice fires twice. The other parameters are those of `Event`, and the default name is the
         action's.
         """
+        # Any function passes for the condition, which is dropped below.
         event = cls(print, action, terminal=terminal, keep=keep, name=name)
         times = np.sort(real_array(times, "the times of an event"), axis=None)
         times.flags.writeable = False

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import inspect
 import itertools
 import numbers
 import threading
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,23 +18,30 @@ from numba.core import ir as numba_ir
 from numba.core import rewrites, types
 from numba.extending import intrinsic
 
+from ..errors import ignoring
 from ..ir import External
 from ..trace.snapshot import slots_of
 from ..trace.symbols import Untraceable
 from .binding import Root
-from .calls import NO_VALUE
 from .inputs import python_number
 from .jitted_data import is_look_up, jitted_look_up
+from .jitted_results import returning_tuples, store
 from .model import Source
 from .untraced import Untraced
 
-_njit = numba.njit(error_model="numpy", boundscheck=True)
+_numba: Any = numba  # its type hints lack the options below
+_jit_helper = _numba.njit(error_model="numpy", boundscheck=True, no_cfunc_wrapper=True)
+# Numba never frees code, and the wrappers for calls from Python are much of it. Python must never
+# call a function that lacks them.
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+_njit = _numba.njit(error_model="numpy", boundscheck=True, **_INNER)
+_unchecked = _numba.njit(boundscheck=False, **_INNER)
 _CONVERSIONS = {"b": "{} != 0", "i": "int({})", "u": "int({})", "f": "{}", "c": "complex({}, {})"}
 
 
 def _jit_unless_special(function: Any) -> Any:
     special = function.__name__.startswith("__") and function.__name__ != "__call__"
-    return function if special else _njit(function)
+    return function if special else _jit_helper(function)
 
 
 @intrinsic
@@ -96,11 +103,9 @@ def _for_numba(value: Any) -> Any:
     native = np.ndarray, np.generic, np.ufunc, type, type(np), _Live
     if isinstance(value, native) or inspect.isroutine(value) or hasattr(value, "__wrapped__"):
         return value
-    parts = (
-        value
-        if isinstance(value, Mapping)
-        else getattr(value, "_asdict", lambda: slots_of(value))()
-    )
+    parts = value
+    if not isinstance(value, Mapping):
+        parts = value._asdict() if hasattr(value, "_asdict") else slots_of(value)
     fields = {
         name: np.asarray(part)
         for name, part in parts.items()
@@ -119,7 +124,7 @@ class _Text(str):
 @functools.lru_cache(maxsize=16)
 def compile_model(source: Untraced) -> Jitted:
     try:
-        with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
+        with ignoring(category=numba.NumbaWarning):
             return Jitted(source)
     except Exception as error:  # Numba's own errors have no common base
         raise Untraceable(
@@ -137,7 +142,7 @@ class Jitted:
         self.source, self.binding = source, source.bind(_jit_unless_special)
         self.lock: Any = None
         # The generated text holds only numbers and names of our own. All else is in here.
-        self.names: dict[str, Any] = {"np": np}
+        self.names: dict[str, Any] = {"np": np, "store": store}
         self.setup: list[str] = []
         self.lives: dict[int, _Live] = {}  # by the id of the value that each stands for
         inputs = source.inputs
@@ -151,10 +156,9 @@ class Jitted:
         for root in itertools.chain(*self.binding.roots.values()):
             if root.kind != "bound":
                 root.set(_for_numba(root.get()))
-        self.members = [self._member(sources) for sources in source.slots]
         self.entries = [
-            _entry(member, external)
-            for member, external in zip(self.members, source.externals, strict=True)
+            _entry(self._member(sources), external)
+            for sources, external in zip(source.slots, source.externals, strict=True)
         ]
         self.addresses = [entry.address for entry in self.entries]
 
@@ -162,8 +166,9 @@ class Jitted:
         found = np.full((len(t), external.n_results), np.nan)
         with self.lock or contextlib.nullcontext():
             for j, out in enumerate(found):
-                with contextlib.suppress(*NO_VALUE):
-                    self.members[external.slot](t[j], y[:, j].copy(), p[:, j].copy(), out)
+                arrays = [np.array(x[..., j], float) for x in (t, y, p)] + [out]
+                table = (ctypes.c_void_p * 4)(*[array.ctypes.data for array in arrays])
+                self.entries[external.slot].ctypes(table, 1, 1, 8)
         return found.T
 
     def _name(self, value: Any) -> str:
@@ -191,8 +196,8 @@ class Jitted:
         steps = "".join(f"[{part!r}]" for part in path)
         self.setup.append(f"{self._name(live.view)}()[0]{steps} = {text}")
 
-    def _call(self, which: int) -> str:
-        args, kwargs = self.binding.call_arguments(which, _Text("t"), _Text("state.copy()"))
+    def _call(self, which: int, state: str, is_real: bool) -> str:
+        args, kwargs = self.binding.call_arguments(which, _Text("t"), _Text(state))
         function = self.binding.functions[which]
         while not hasattr(function, "py_func"):
             if isinstance(function, functools.partial):
@@ -205,59 +210,71 @@ class Jitted:
         bound.apply_defaults()
         values = [*bound.args, *bound.kwargs.values()]
         names = [self._name(self.lives.get(id(x), _for_numba(x))) for x in values]
+        function = _njit(returning_tuples(function.py_func) if is_real else function.py_func)
         return f"{self._name(function)}({', '.join(names)})"
 
     def _member(self, sources: tuple[Source, ...]) -> Any:
         state = "y.view(np.complex128)" if self.source.slope.complex else "y"
-        lines, row = [f"state = {state}", *self.setup], 0
+        lines, row = [*self.setup], 0
+        state += ".copy()" * (len(sources) > 1)  # a function may change it
         for variable, source in sources:
             if isinstance(source, slice):
                 values = f"y[{source.start}:{source.stop}]"
             else:
-                values = f"np.asarray({self._call(source)}).ravel()"
-                values += ".astype(np.complex128).view(np.float64)" * variable.complex
-            lines.append(f"values{row} = {values}")
-            lines.append(f"for i in range({variable.size}): out[{row} + i] = values{row}[i]")
+                values = self._call(source, state, not variable.complex)
+            if variable.complex and not isinstance(source, slice):
+                values = f"np.asarray({values}).ravel().astype(np.complex128).view(np.float64)"
+            lines.append(f"store({values}, out, {row}, {variable.size})")
             row += variable.size
         namespace = dict(self.names)
         exec("\n    ".join(["def member(t, y, p, out):", *lines]), namespace)
         return _njit(namespace["member"])
 
 
+@_unchecked
+def _read_lane(address: Any, lane: Any, lanes: Any, itemsize: Any, into: Any) -> None:
+    narrow = numba.carray(address, len(into) * lanes, np.float32)
+    wide = numba.carray(address, len(into) * lanes, np.float64)
+    for i in range(len(into)):
+        into[i] = narrow[i * lanes + lane] if itemsize == 4 else wide[i * lanes + lane]
+
+
+@_unchecked
+def _write_lane(address: Any, lane: Any, lanes: Any, itemsize: Any, values: Any) -> None:
+    narrow = numba.carray(address, len(values) * lanes, np.float32)
+    wide = numba.carray(address, len(values) * lanes, np.float64)
+    for i in range(len(values)):
+        if itemsize == 4:
+            narrow[i * lanes + lane] = values[i]
+        else:
+            wide[i * lanes + lane] = values[i]
+
+
 def _entry(member: Any, external: External) -> Any:
     """The external that calls ``member`` for each active lane."""
-    (n_t, n_y, n_p), n_out = external.sizes, external.n_results
-
-    @_njit
-    def each_lane(table: Any, active: Any, lanes: Any, real: Any) -> None:
-        ts = numba.carray(table[0], (n_t, lanes), real)
-        ys = numba.carray(table[1], (n_y, lanes), real)
-        ps = numba.carray(table[2], (n_p, lanes), real)
-        results = numba.carray(table[3], (n_out, lanes), real)
-        y, p, result = np.empty(n_y), np.empty(n_p), np.empty(n_out)
-        for lane in range(lanes):
-            if active >> lane & 1:
-                for i in range(n_y):
-                    y[i] = ys[i, lane]
-                for i in range(n_p):
-                    p[i] = ps[i, lane]
-                sound = guarded(np.float64(ts[0, lane]), y, p, result)
-                for i in range(n_out):
-                    results[i, lane] = result[i] if sound else np.nan
-
-    @_njit
-    def guarded(t: Any, y: Any, p: Any, result: Any) -> bool:
-        try:
-            member(t, y, p, result)
-        except Exception:
-            return False
-        return True
+    (_, n_y, n_p), n_out = external.sizes, external.n_results
+    pointer: Any = _pointer
 
     @numba.cfunc(types.void(types.CPointer(types.voidptr), *[types.int64] * 3))
     def entry(table: Any, active: Any, lanes: Any, itemsize: Any) -> None:
-        if itemsize == 4:
-            each_lane(table, active, lanes, np.float32)
-        else:
-            each_lane(table, active, lanes, np.float64)
+        memory = np.empty(1 + n_y + n_p + n_out)
+        # These do not own their memory, so passing them on counts no references.
+        start = np.intp(memory.ctypes.data)
+        y = numba.carray(pointer(start + 8), n_y, np.float64)
+        p = numba.carray(pointer(start + 8 * (1 + n_y)), n_p, np.float64)
+        out = numba.carray(pointer(start + 8 * (1 + n_y + n_p)), n_out, np.float64)
+        t = numba.carray(pointer(start), 1, np.float64)
+        for lane in range(lanes):
+            if active >> lane & 1:
+                _read_lane(table[0], lane, lanes, itemsize, t)
+                _read_lane(table[1], lane, lanes, itemsize, y)
+                _read_lane(table[2], lane, lanes, itemsize, p)
+                try:
+                    member(t[0], y, p, out)
+                except Exception:
+                    for i in range(n_out):
+                        out[i] = np.nan
+                _write_lane(table[3], lane, lanes, itemsize, out)
+        memory[0] = 0  # keeps it until here
 
     return entry

@@ -10,31 +10,31 @@ from .. import ir
 from ..ir import BOOL, F64, Function, Value
 from ..ir.derivative import gradients, rounding
 from ..ir.operations import ROUNDINGS
+from ..trace.elementwise import mends_floor_division
+from .model import STATE, TIME
 from .switches import Finder
 
 MAX_BRANCHES = 200
-_TIME, _STATE = 0, 1
-_T, _ZERO, _ONE = ir.param(_TIME, 0), ir.const(0, F64), ir.const(1, F64)
+_T, _ZERO, _ONE = ir.param(TIME, 0), ir.const(0, F64), ir.const(1, F64)
 
 
 def state_branches(values: Sequence[Value], smooth: Container[Value]) -> list[Value]:
     """Conditions that are zero wherever a branch on the state may make the values jump."""
-    finder, found = Finder(), {}
-    for value in ir.ordered(values):
-        if value in smooth or _STATE not in finder.reads(value) or not value.args:
+    on_state, found = ir.dependents(ordered := ir.ordered(values), [STATE]), {}
+    for value in ordered:
+        if value in smooth or value not in on_state or not value.args:
             continue
         a, b = value.args[0], value.args[-1]
-        if value.op in ("lt", "le") and a.type == F64 and "fma" not in (a.op, b.op):
+        if value.op in ("lt", "le") and a.type == F64 and not mends_floor_division(value):
             found[frozenset([a, b])] = a - b
         elif value.op in ROUNDINGS:
             found[frozenset([value])] = ir.apply(
                 "cos" if value.op == "rint" else "sin", math.pi * a
             )
-        elif value.op in ("copysign", "atan2"):
-            sign = b if value.op == "copysign" else a
-            if _STATE in finder.reads(sign):
-                found[frozenset([sign, _ZERO])] = sign
-        elif (hidden := _hidden_sign(value)) is not None and _STATE in finder.reads(hidden):
+        elif value.op == "atan2":
+            if a in on_state:
+                found[frozenset([a, _ZERO])] = a
+        elif (hidden := _hidden_sign(value)) is not None and hidden in on_state:
             found[frozenset([hidden, _ZERO])] = hidden
     return list(found.values())
 
@@ -53,25 +53,22 @@ def _hidden_sign(value: Value) -> Value | None:
 
 def has_hidden_switch(values: Sequence[Value], wrt: Sequence[Value]) -> bool:
     """Whether such a quotient may jump at a time that moves with the inputs."""
-    finder, signs = Finder(), [_hidden_sign(value) for value in ir.ordered(values)]
-    return any(
-        finder.reads(sign) & {_TIME, _STATE} == {_TIME}
-        and not {*wrt}.isdisjoint(ir.ordered([sign]))
-        for sign in signs
-        if sign is not None
-    )
+    ordered = ir.ordered(values)
+    on_time_alone = ir.dependents(ordered, [TIME]) - ir.dependents(ordered, [STATE])
+    signs = on_time_alone.intersection(map(_hidden_sign, ordered))
+    return not {*wrt}.isdisjoint(ir.ordered(signs))
 
 
 def has_kinks(values: Sequence[Value]) -> bool:
-    finder, kinds = Finder(), {"lt", "le", "min", "max", "abs", "copysign", *ROUNDINGS}
-    return any(v.op in kinds and finder.reads(v) & {_TIME, _STATE} for v in ir.ordered(values))
+    kinds = {"lt", "le", "min", "max", "abs", *ROUNDINGS}
+    return any(value.op in kinds for value in ir.dependents(ir.ordered(values), [TIME, STATE]))
 
 
 def probe(condition: Value, rates: Sequence[Value], base: int) -> list[Value]:
     """Its gradient by the base, and then its value, its rounding in units of epsilon, its
     derivative by time, and its ``rates``: its derivatives by the inputs at a fixed time.
     """
-    variables = [*(ir.param(_STATE, i) for i in range(base)), _T]
+    variables = [*(ir.param(STATE, i) for i in range(base)), _T]
     (row,) = gradients([condition], {x: {i: _ONE} for i, x in enumerate(variables)})
     *normal, by_time = (row.get(i, _ZERO) for i in range(base + 1))
     return [*normal, condition, *rounding([condition], variables), by_time, *rates]
@@ -98,7 +95,7 @@ class SwitchTiming:
         """
         if not (self.moves or has_events):
             return None
-        size, epsilon = len(self.switches) + 1, ir.param(_TIME, 1)
+        size, epsilon = len(self.switches) + 1, ir.param(TIME, 1)
         *_, old, new = ir.params(sizes := (2, 0, sizes[2], size, size))
         modes, shifts, causes = [], [_ZERO] * self.count, _ZERO
         for i, ((kind, operand), row) in enumerate(zip(self.switches, self.slopes, strict=True)):

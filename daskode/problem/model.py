@@ -15,6 +15,8 @@ from .events import CROSSING
 from .inputs import Inputs
 from .mass import Mass
 
+TIME, STATE, INPUTS, MODES = range(4)  # the arguments of a right side
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -111,6 +113,11 @@ class Reduction:
     how: str
     function: Function | External
     tangent: Function | None = None  # its derivatives, row by row, if it is an extreme
+
+    @property
+    def sign(self) -> int:
+        """1 for a maximum or its time, -1 for a minimum or its time, and else 0."""
+        return {"min": -1, "max": 1}.get(self.how[-3:], 0)
 
 
 class Reverse(NamedTuple):
@@ -237,6 +244,10 @@ class Model:
     def named_events(self) -> tuple[Trigger, ...]:
         """Those of the problem, which come first."""
         return tuple(event for event in self.events if event.name)
+
+    @property
+    def sweeps_span(self) -> bool:
+        return self.span_inputs != (None, None)
 
     @property
     def has_constraints(self) -> bool:

@@ -16,12 +16,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ..trace.snapshot import Snapshot
-from .checks import real_array, signature_of
+from .checks import real_array, repeated, signature_of, taken
 from .events import Event, checked_events
 from .mass import checked_mass
 from .model import Variable
 
-RESERVED = ("status", "t_final", "n_steps", "t", "state")
+RESERVED = ("status", "t_final", "n_steps", "t")
 
 
 class Role(NamedTuple):
@@ -142,10 +142,10 @@ class ODEProblem:
 
     @property
     def names(self) -> list[str]:
-        """What its states, observables and events are called in a result."""
+        """What its states, their dimension, observables and events are called in a result."""
         states = [variable.name for variable in self.states]
-        parts = ["count", "hit", "t", *states]
-        return [*states, *self.observe, *(f"{e.name}_{x}" for e in self.events for x in parts)]
+        events = [f"{e.name}_{x}" for e in self.events for x in ["count", "hit", "t", *states]]
+        return [*states, *self.states[0].dims, *self.observe, *events]
 
     @property
     def initial(self) -> np.ndarray:
@@ -238,11 +238,8 @@ def _is_part(role: Role, event: Event) -> bool:
 
 
 def check_names(names: list[str]) -> None:
-    taken = set(RESERVED)
-    for name in names:
-        if name in taken:
-            raise ValueError(f"the name {name!r} is already taken in the result; use another")
-        taken.add(name)
+    if twice := repeated([*names, *RESERVED]):
+        raise taken(twice[0])
 
 
 def _checked_state(y0: Any) -> Mapping[str, complex] | np.ndarray:

@@ -11,7 +11,7 @@ from ..ir import Value
 from ..trace.data import Tables
 from ..trace.machine import Machine
 from ..trace.snapshot import Snapshot
-from ..trace.symbols import Untraceable
+from ..trace.symbols import TooLarge, Untraceable
 from .binding import Binding
 from .model import Switches
 from .switches import branches_on_time, hold_switches, inputs_reached
@@ -64,7 +64,7 @@ def _trace(
             arrays = [tracer.trace(i, form == "array") for i in range(binding.n_equations)]
             values = [value for array in arrays for value in flatten_any(array)]
         except Exception as error:
-            if isinstance(error, ModelError) and not isinstance(error, Untraceable):
+            if isinstance(error, ModelError) and not isinstance(error, (Untraceable, TooLarge)):
                 raise
             values, failure = [], getattr(error, "location", "")
         values += machine.computed or []

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 import secrets
-import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..errors import ignoring
 from .checks import real_array, suggestion
 
 if TYPE_CHECKING:
@@ -68,8 +68,7 @@ def sample(
     if seed is None:
         seed = _DrawnSeed(secrets.randbits(31))
         seed.draw = functools.partial(sample, n, dict(distributions), method)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The balance properties")
+    with ignoring("The balance properties"):
         points = engines[method.lower()](
             len(quantiles), np.random.default_rng(operator.index(seed))
         )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .checks import repeated
 from .inputs import Column, Inputs
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def grid(**axes: Any) -> xr.Dataset:
     """
     import xarray as xr
 
-    coords = {name: np.array(values) for name, values in axes.items()}
+    # A mask is kept, for xarray to turn what it hides into NaN.
+    coords = {name: np.array(x, subok=np.ma.isMaskedArray(x)) for name, x in axes.items()}
     for name, values in coords.items():
         if values.ndim > 1:
             raise ValueError(
@@ -69,7 +71,7 @@ class Sweep:
         cls,
         sweep: Any,
         is_input: Callable[[Any], object],
-        refuse: Callable[[Any], object],
+        refuse: Callable[[Any], object] | None = None,
         dims: Any = None,
     ) -> Sweep:
         """``refuse`` raises for a name that is neither an input nor a label."""
@@ -84,7 +86,8 @@ class Sweep:
         spanned = {dim for name in names for dim in variables[name].dims}
         for name, variable in variables.items():
             index = name in dataset.xindexes and set(variable.dims) <= spanned
-            if name not in names and name not in labels and not index and _is_numeric(variable):
+            known = name in names or name in labels or index
+            if refuse and not known and _is_numeric(variable):
                 refuse(name)
         arrays = []
         for name in names:
@@ -100,7 +103,7 @@ class Sweep:
         if not values:
             return self
         names = (*self.inputs.names, *values)
-        return Sweep.read(self.dataset.assign_coords(values), names.__contains__, id, self.dims)
+        return Sweep.read(self.dataset.assign_coords(values), names.__contains__, dims=self.dims)
 
     def with_paths(self, count: int) -> Sweep:
         """With a last dimension ``path``, along which no input varies."""
@@ -121,7 +124,7 @@ class Sweep:
         }
         if not lazy:
             return self
-        sweep = Sweep.read(self.dataset.assign_coords(lazy), self.inputs.names.__contains__, id)
+        sweep = Sweep.read(self.dataset.assign_coords(lazy), self.inputs.names.__contains__)
         sweep = sweep.with_paths(self.shape[-1]) if len(sweep.dims) < len(self.dims) else sweep
         order = [sweep.dims.index(dim) for dim in self.dims]
         arrays = dict(zip(sweep.inputs.names, sweep.arrays, strict=True))
@@ -190,9 +193,8 @@ def _as_dataset(sweep: Any) -> tuple[xr.Dataset, list[Any]]:
     if sweep is None or isinstance(sweep, xr.Dataset):
         return xr.Dataset() if sweep is None else sweep, []
     if isinstance(sweep, xr.DataArray) and sweep.name is not None:
-        return sweep.reset_coords(
-            drop=False
-        ) if sweep.name not in sweep.coords else sweep.coords.to_dataset(), []
+        is_coordinate = sweep.name in sweep.coords
+        return sweep.coords.to_dataset() if is_coordinate else sweep.reset_coords(), []
     if not isinstance(sweep, pd.DataFrame):
         raise TypeError(
             f"a sweep is an xarray.Dataset or a pandas.DataFrame, not {type(sweep).__name__}. "
@@ -205,8 +207,7 @@ def _as_dataset(sweep: Any) -> tuple[xr.Dataset, list[Any]]:
     if index.name is None and dim in sweep.columns:
         columns = columns[index.nlevels == 1 :]
     columns += sweep.infer_objects().items()
-    names = [name for name, _ in columns]
-    if twice := [name for name in names if names.count(name) > 1]:
+    if twice := repeated(name for name, _ in columns):
         raise ValueError(f"the sweep has two columns named {twice[0]!r}")
     return xr.Dataset(coords={name: (dim, _to_numpy(x)) for name, x in columns}), levels
 

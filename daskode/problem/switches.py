@@ -15,10 +15,10 @@ from ..ir import F64, Function, Value
 from ..ir.derivative import gradients
 from ..ir.intervals import bounds
 from ..ir.operations import ROUNDINGS
-from .model import Switches
+from ..trace.elementwise import mends_floor_division
+from .model import INPUTS, MODES, STATE, TIME, Switches
 
-_TIME, _STATE, _INPUTS, _MODES = range(4)  # the arguments of a right side
-_T = ir.param(_TIME, 0)
+_T = ir.param(TIME, 0)
 
 
 def hold_switches(
@@ -46,7 +46,7 @@ def inputs_reached(results: Sequence[Value]) -> frozenset[int]:
         if value in live and not (value.op == "mul" and any(a.is_const(0) for a in value.args)):
             live.update(value.args)
     params = [value.attr for value in values if value.op == "param" and value in live]
-    return frozenset(index for group, index in params if group == _INPUTS)
+    return frozenset(index for group, index in params if group == INPUTS)
 
 
 def branches_on_time(rhs: Sequence[Value], ignored: Sequence[Value]) -> Value | None:
@@ -58,14 +58,13 @@ def branches_on_time(rhs: Sequence[Value], ignored: Sequence[Value]) -> Value | 
     finder, conditions, inside = Finder(), set(ignored), set(ir.ordered(ignored))
     for value in ir.ordered(rhs):
         groups = finder.reads(value)
-        if _TIME in groups and _STATE not in groups:
+        if TIME in groups and STATE not in groups:
             if value in conditions and (
                 value.op not in ("lt", "le") or not finder.is_linear(value)
             ):
                 continue
             kink = value.op in ROUNDINGS | {"abs", "min", "max"} and value not in inside
-            mends = any(arg.op == "fma" for arg in value.args)
-            if kink or (value.op in ("lt", "le", "load") and not mends):
+            if kink or (value.op in ("lt", "le", "load") and not mends_floor_division(value)):
                 return value
     return None
 
@@ -85,22 +84,22 @@ class Finder:
         return self.groups[value]
 
     def is_linear(self, comparison: Value) -> bool:
-        return _TIME not in self.reads(_slope(comparison.args[0] - comparison.args[1]))
+        return TIME not in self.reads(_slope(comparison.args[0] - comparison.args[1]))
 
     def mode(self, kind: str, operand: Value) -> Value:
-        mode = self.switches.setdefault((kind, operand), ir.param(_MODES, len(self.switches)))
+        mode = self.switches.setdefault((kind, operand), ir.param(MODES, len(self.switches)))
         return mode.cast(ir.BOOL) if kind in ("lt", "le") else mode
 
     def is_held(self, groups: frozenset[int]) -> bool:
         """Whether a branch on these arguments gets a mode."""
-        return _TIME in groups and _STATE not in groups
+        return TIME in groups and STATE not in groups
 
     def rule(self, value: Value, args: list[Value]) -> Value | None:
         if not self.is_held(frozenset().union(*map(self.reads, args))) or args[-1].type != F64:
             return None
         a, b = args[0], args[-1]
         match value.op:
-            case "lt" if "fma" in (a.op, b.op):  # mends the last bit of `//`, and is no switch
+            case "lt" if mends_floor_division(value):
                 return ir.const(False, ir.BOOL)
             case "lt" | "le":
                 return self.mode(value.op, a - b)
@@ -125,7 +124,7 @@ class Finder:
         """The value apart from the single instants at which an equality on time holds."""
 
         def rule(old: Value, args: list[Value]) -> Value | None:
-            if old.op in ("eq", "ne") and _TIME in self.reads(args[0]) | self.reads(args[1]):
+            if old.op in ("eq", "ne") and TIME in self.reads(args[0]) | self.reads(args[1]):
                 return ir.const((args[0] is args[1]) == (old.op == "eq"), ir.BOOL)
             return None
 
@@ -172,7 +171,7 @@ def _linear(kind: str, g: Value, slope: Value, direction: Value) -> tuple[Value,
 
 
 def _locate(switches: list[tuple[str, Value]], n_inputs: int) -> Switches:
-    direction = ir.param(_TIME, 1)
+    direction = ir.param(TIME, 1)
     finder = Finder()
     settled: dict[Value, Value] = {}
     upcoming = ir.const(math.inf, F64)
@@ -180,12 +179,12 @@ def _locate(switches: list[tuple[str, Value]], n_inputs: int) -> Switches:
     for i, (kind, operand) in enumerate(switches):
         g = finder.generic(operand)
         slope = _slope(g)
-        if _TIME in finder.reads(slope):
-            searched.append((kind, g, ir.param(_MODES, i)))
+        if TIME in finder.reads(slope):
+            searched.append((kind, g, ir.param(MODES, i)))
             mode, flip = at_once(kind, g), ir.const(math.inf, F64)
         else:
             mode, flip = _linear(kind, g, slope, direction)
-        settled[ir.param(_MODES, i)], flip = substitute([mode, flip], settled)
+        settled[ir.param(MODES, i)], flip = substitute([mode, flip], settled)
         upcoming = ir.minimum(flip, upcoming)
 
     def function(results: list[Value], *sizes: int) -> Function:
@@ -198,7 +197,7 @@ def _locate(switches: list[tuple[str, Value]], n_inputs: int) -> Switches:
     if not searched:
         return Switches(settle, None)
     may_flip = ir.const(False, ir.BOOL)
-    ranges = bounds([g for _, g, _ in searched], _T, (_T, ir.param(_TIME, 1)))
+    ranges = bounds([g for _, g, _ in searched], _T, (_T, ir.param(TIME, 1)))
     for (kind, _, mode), (low, high) in zip(searched, ranges, strict=True):
         if kind == "floor":
             may_flip |= (low < mode) | (high >= mode + 1)

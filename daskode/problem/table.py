@@ -21,6 +21,8 @@ from ..trace.symbols import Symbol, active, choose, real
 from .checks import suggestion
 
 _CHOICES = {"method": ("linear", "nearest", "cubic"), "outside": ("nan", "clamp", "wrap")}
+# An error at the end of a block at least halves from knot to knot, so none outlasts the overlap.
+_BLOCK, _OVERLAP = 2**18, 128
 
 
 class Table:
@@ -70,7 +72,7 @@ class Table:
             self._fit_spline()
 
     def _fit_spline(self) -> None:
-        from scipy.interpolate import CubicSpline, make_interp_spline
+        from scipy.interpolate import make_interp_spline
 
         if not np.isfinite(values := self._values).all():
             raise ValueError("a cubic table must hold no NaN or infinity, which would spread")
@@ -82,7 +84,8 @@ class Table:
             values = np.concatenate([values[:-1], values[:1]]) if periodic else values
             ends: Any = "periodic" if periodic else "not-a-knot"
             if values.ndim == 1:  # its polynomials take fewer look-ups than B-splines
-                self._polynomials = CubicSpline(knots, values, bc_type=ends, extrapolate=True)
+                self._polynomials = _fit_polynomials(knots, values, ends)
+                self._values = np.empty(0)  # each solve copies what a table holds
                 return
             spline = make_interp_spline(knots, values, bc_type=ends)
             self._spline_knots.append(spline.t)
@@ -107,13 +110,13 @@ class Table:
     def _look_up(self, tables: Tables, *point: Any) -> Any:
         axes = [tables.axis(knots) for knots in self._knots]
         point = tuple(self._brought_inside(axis, x) for axis, x in zip(axes, point, strict=True))
-        values = tables.column(self._values, self)
         if self.method != "cubic":
             look_up = grids.linear if self.method == "linear" else grids.nearest
-            value = look_up(axes, values, point, self.texture)
+            value = look_up(axes, tables.column(self._values, self), point, self.texture)
         elif len(axes) == 1:
             value = lookups.piecewise_polynomial(tables, self._polynomials, point[0], source=self)
         else:
+            values = tables.column(self._values, self)
             value = grids.spline(tables, self._spline_knots, [3] * len(axes), values, point)
         valid = map(Axis.holds, axes, point) if self.outside == "nan" else [x == x for x in point]
         value = choose(functools.reduce(operator.and_, valid), value, math.nan)
@@ -146,6 +149,25 @@ class Table:
             for dim, x in zip(self.dims, self._knots, strict=True)
         )
         return f"<Table {self.method} ({axes})>"
+
+
+def _fit_polynomials(knots: np.ndarray, values: np.ndarray, ends: Any) -> Any:
+    """A cubic spline. A long one is fitted in blocks, as SciPy needs 20 copies of the data."""
+    from scipy.interpolate import CubicSpline
+
+    cells = len(knots) - 1
+    if cells <= _BLOCK:
+        return CubicSpline(knots, values, bc_type=ends, extrapolate=True)
+    coefficients, periodic = np.empty((4, cells)), ends == "periodic"
+    for start in range(0, cells, _BLOCK):
+        end = min(start + _BLOCK, cells)
+        index = np.arange(start - _OVERLAP, end + _OVERLAP + 1)
+        index = index if periodic else index[(index >= 0) & (index <= cells)]
+        turns = np.where(index > cells, 1, np.where(index < 0, -1, 0))
+        inside = index - turns * cells
+        block = CubicSpline(knots[inside] + turns * (knots[-1] - knots[0]), values[inside])
+        coefficients[:, start:end] = block.c[:, start - index[0] : end - index[0]]
+    return CubicSpline.construct_fast(coefficients, knots, extrapolate=True)
 
 
 def trace_look_up(look_up: Callable[..., Any], n_coordinates: int) -> tuple[Function, Data]:

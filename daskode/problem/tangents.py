@@ -20,7 +20,7 @@ from ..ir.derivative import Gradient, gradients
 from . import jumps
 from .events import CROSSING, WHEN
 from .mass import Mass
-from .model import Model, Reduction, Reverse, Tangents, Trigger, Variable
+from .model import INPUTS, STATE, TIME, Model, Reduction, Reverse, Tangents, Trigger, Variable
 from .switches import hold_switches, substitute
 
 MAX_STATES, MAX_OPERATIONS = 20_000, 500_000
@@ -65,13 +65,15 @@ class _Differentiator:
     ):
         self.plain, self.request, self.n, inputs = model, request, model.n_states, model.inputs
         self.columns = [inputs.starts[inputs.names.index(name)] for name in request.names]
-        self.wrt = [ir.param(2, column) for column in self.columns]
+        self.wrt = [ir.param(INPUTS, column) for column in self.columns]
         self.ends = [
             self.columns.index(i) if i in self.columns else None for i in model.span_inputs
         ]
         self.rhs, self.noise = equations[: self.n], equations[self.n :]
         self.initial = self._in_rhs_terms(model.initial)
-        self.start = ir.const(t0, F64) if (i := model.span_inputs[0]) is None else ir.param(2, i)
+        self.start = (
+            ir.const(t0, F64) if (i := model.span_inputs[0]) is None else ir.param(INPUTS, i)
+        )
         self.integrals = [self._integrate(reduction) for reduction in model.reductions]
         self.base = len(self.rhs)
         self.branches = jumps.state_branches([*self.rhs, *self.noise], smooth)
@@ -101,17 +103,17 @@ class _Differentiator:
 
     def _add_state(self, rate: Value, start: Value = _ZERO) -> Value:
         self.rhs, self.initial = [*self.rhs, rate], [*self.initial, start]
-        return ir.param(1, len(self.rhs) - 1)
+        return ir.param(STATE, len(self.rhs) - 1)
 
     def _integrate(self, reduction: Reduction) -> list[Value]:
         """Its rows, from new states, the time, and the time elapsed since the start."""
-        rows, elapsed = [], ir.param(0, 1)
+        rows, elapsed = [], ir.param(TIME, 1)
         for x in (
             _traced(reduction.function) if reduction.how in ("integral", "mean", "std") else ()
         ):
             if reduction.how == "std":  # about the first value, or the squares would cancel
                 at_start = dict(zip(ir.params([1, self.n])[1], self.initial, strict=False))
-                (first,) = substitute([x], at_start | {ir.param(0, 0): self.start})
+                (first,) = substitute([x], at_start | {ir.param(TIME, 0): self.start})
                 x = x - self._add_state(_ZERO, ir.select(ir.is_finite(first), first, 0))
                 mean, square = (self._add_state(rate) / elapsed for rate in (x, x * x))
                 spread = ir.apply("sqrt", ir.maximum(square - mean * mean, 0))
@@ -124,7 +126,7 @@ class _Differentiator:
 
     def _refuse_what_has_no_derivative(self) -> None:
         model, reason = self.plain, None
-        extremes = [r for r in model.reductions if r.how[-3:] in ("min", "max")]
+        extremes = [r for r in model.reductions if r.sign]
         crossings = [event for event in model.events if event.kind == CROSSING]
         if named := [e.name for e in model.events if e.kind == WHEN and e.interrupts]:
             reason = (
@@ -220,7 +222,7 @@ class _Differentiator:
 
     def _initial(self) -> Function:
         y, p = ir.params(self.sizes[1:])
-        seeds = {x: row for x, row in self._seeds(False).items() if x.attr[0] == 2}
+        seeds = {x: row for x, row in self._seeds(False).items() if x.attr[0] == INPUTS}
         start = self._function(self._extended(self.initial, seeds))
         return Function.of(self.sizes[1:], start.inline([[], y, p]))
 
@@ -248,8 +250,8 @@ class _Differentiator:
         return Trigger("", CROSSING, self._function([condition]), None, 0, 0, 0, moves=True)
 
     def _reduction(self, reduction: Reduction) -> Reduction:
-        values, extreme = _traced(reduction.function), reduction.how[-3:] in ("min", "max")
-        tangent = self._function(self._by_value(values)) if extreme else None
+        values = _traced(reduction.function)
+        tangent = self._function(self._by_value(values)) if reduction.sign else None
         return replace(reduction, function=self._function(values), tangent=tangent)
 
     def _tangents(
@@ -261,7 +263,7 @@ class _Differentiator:
     ) -> Tangents:
         plain, ((t,), y, p), summed = self.plain, ir.params(self.sizes), self.request.summed
         seeds, shifts = self._seeds(True), p[-self.count :]
-        seeds[ir.param(0, 1)] = {j: x - float(j == self.ends[0]) for j, x in enumerate(shifts)}
+        seeds[ir.param(TIME, 1)] = {j: x - float(j == self.ends[0]) for j, x in enumerate(shifts)}
         summary = [t, *(x for rows in self.integrals for x in rows)]
         summarised = [
             r.variable for r, x in zip(plain.reductions, self.integrals, strict=True) if x

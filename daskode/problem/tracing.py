@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -40,8 +41,7 @@ class Tracer:
 
     def __init__(self, problem: ODEProblem, snapshot: Snapshot, inputs: Inputs, machine: Machine):
         self.problem, self.machine = problem, machine
-        self.binding = Binding(problem, snapshot.restore(machine.wrap))
-        self.binding.choose_inputs(inputs)
+        self.binding = Binding(problem, snapshot.restore(machine.wrap), inputs)
         self.inputs, self.complex = inputs, problem.initial.dtype.kind == "c"
         self.sizes = 1, len(problem.initial) * (1 + self.complex), inputs.n_columns
         machine.lasting = machine.library.tables.lasting = self.binding.copy.objects
@@ -53,9 +53,8 @@ class Tracer:
 
     def array_arguments(self, t: Value, y: Sequence[Value]) -> tuple[Any, Any]:
         """For a model of whole arrays: one member, whose state is plain, so FFTs and such work."""
-        return objects([Symbol(t)]), self.problem.initial[:, None] + 0.1 * np.abs(
-            self.problem.initial
-        ).max() + 1e-3
+        y0 = self.problem.initial
+        return objects([Symbol(t)]), y0[:, None] + 0.1 * np.abs(y0).max() + 1e-3
 
     def trace(self, which: int, array_form: bool = False) -> np.ndarray:
         """One function's result, as an array of numbers and symbols."""
@@ -97,13 +96,13 @@ class Tracer:
         if result is None:
             raise NoResult("a branch of the function returns None")
         if isinstance(result, Masked):
-            len(result)
+            result.refuse()
         if isinstance(result, (list, tuple)) and len({np.shape(x) for x in result}) > 1:
             result = flat([objects(x) for x in result])
         array = objects(result).copy()
-        for element in array.flat:
+        for element in {type(x): x for x in array.flat}.values():
             if not isinstance(element, NUMBERS):
-                float(element)
+                float(element)  # raises, in Python's words, for what is no number
         return array
 
 
@@ -112,8 +111,14 @@ def flatten_any(array: np.ndarray) -> list[Value]:
 
 
 def flatten(array: np.ndarray, variable: Variable) -> list[Value]:
-    parts = [(x.real, x.imag) if variable.complex else (x,) for x in array.flat]
-    return [real(part) for pair in parts for part in pair]
+    if variable.complex:
+        return flatten_any(array)
+    # Most of a large diffusion is zeros, and need not be converted one by one.
+    converted = functools.cache(lambda number, sign: real(number))
+    return [
+        converted(x, math.copysign(1, x)) if isinstance(x, (int, float)) else real(x)
+        for x in array.flat
+    ]
 
 
 def holds_complex(result: Any) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import pickle
 import uuid
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError, SolveWarning
+from ..errors import ModelError, warn
 from ..ir import External
 from ..trace.symbols import Untraceable
 from .binding import Binding
@@ -59,9 +58,7 @@ class Untraced:
         return [External(sizes, count, slot) for slot, count in enumerate(counts)]
 
     def bind(self, wrap: Any = None, compiled: bool = False) -> Binding:
-        binding = Binding(self.problem, self.problem.snapshot().restore(wrap, compiled))
-        binding.choose_inputs(self.inputs)
-        return binding
+        return Binding(self.problem, self.problem.snapshot().restore(wrap, compiled), self.inputs)
 
     def jitted(self) -> Any:
         from .jitted import compile_model
@@ -145,11 +142,9 @@ class Untraced:
             self._check_jitted(probes.binding, points)
         for name, (column, *_) in probes.binding.columns_to_reach().items():
             if column not in reached and not self._matters(column, points, expected, evaluate):
-                warnings.warn(
+                warn(
                     f"the input {name!r} changed nothing at the points where the model was tried. "
-                    "Check that it reaches the model's result",
-                    SolveWarning,
-                    stacklevel=8,
+                    "Check that it reaches the model's result"
                 )
 
     def _check_jitted(self, binding: Binding, points: Points) -> None:

@@ -7,21 +7,24 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import ir
-from ..errors import ModelError
+from ..ir import Value
 from ..ir.products import dot
 from .elementwise import scalar, simple
 from .heap import objects
 from .symbols import (
+    MAX_OPERATIONS,
     Complex,
     Symbol,
     Symbolic,
+    TooLarge,
     Untraceable,
     active,
+    check_count,
     choose,
     is_boolean,
     is_complex,
@@ -29,16 +32,8 @@ from .symbols import (
     truth,
 )
 
-MAX_OPERATIONS, MAX_DENSE_ENTRIES = 200_000, 1_000_000
+MAX_DENSE_ENTRIES = 1_000_000
 _LOOPED_ENTRIES = 500
-
-
-def check_count(operations: int) -> None:
-    if operations > MAX_OPERATIONS:
-        raise ModelError(
-            f"a kernel takes a model of at most {MAX_OPERATIONS:,} operations. "
-            "For a larger one, use form='array'"
-        )
 
 
 @dataclass
@@ -48,15 +43,15 @@ class Masked:
     data: np.ndarray
     mask: np.ndarray
 
-    def __len__(self) -> int:
+    def refuse(self) -> NoReturn:
         raise Untraceable("the length of an array depends on the time, state or inputs")
 
-    __iter__ = __array__ = __len__
+    __iter__ = __array__ = __len__ = refuse
 
     def end(self, index: Any) -> Any:
         """The first or the last element, which is NaN if there is none."""
         if type(index) is not int or index not in (0, -1) or self.data.ndim != 1:
-            len(self)
+            self.refuse()
         found: Any = math.nan
         for chosen, value in list(zip(self.mask, self.data, strict=True))[:: 1 if index else -1]:
             found = choose(chosen, value, found)
@@ -175,13 +170,40 @@ def _is_dense_product(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _dense_product(a: np.ndarray, vector: np.ndarray) -> np.ndarray:
     if a.size > MAX_DENSE_ENTRIES:
-        raise ModelError(
+        raise TooLarge(
             f"a kernel takes a dense matrix of at most {MAX_DENSE_ENTRIES:,} entries. "
             "For a larger one, use form='array'"
         )
     first = active.get().library.tables.add(np.array(a, float, order="C"), source=False)
     terms = dict(enumerate(map(real, vector)))
     return objects([Symbol(dot(first + i * len(terms), 1, terms)) for i in range(len(a))])
+
+
+def _weight_and_factor(value: Value) -> tuple[float, Value]:
+    if value.op == "mul":
+        for weight, factor in (value.args, value.args[::-1]):
+            if weight.op == "const":
+                return weight.attr, factor
+    return (-1.0, value.args[0]) if value.op == "neg" else (1.0, value)
+
+
+def scaled_product(a: np.ndarray, b: np.ndarray) -> np.ndarray | None:
+    """``a @ b`` as a loop, if ``a`` is a dense constant matrix with a factor on each column.
+
+    That is what ``g * A`` and ``A * y`` are.
+    """
+    if a.ndim != 2 or b.shape != a.shape[1:] or a.size < _LOOPED_ENTRIES:
+        return None
+    weights = np.empty(a.shape)
+    factors: dict[int, Value] = {}
+    for (i, j), x in np.ndenumerate(a):
+        if type(x) is not Symbol:
+            return None
+        weights[i, j], factor = _weight_and_factor(real(x))
+        if factors.setdefault(j, factor) is not factor:
+            return None
+    vector = objects([Symbol(factor) for factor in factors.values()]) * b
+    return _dense_product(weights, vector) if _is_dense_product(weights, vector) else None
 
 
 def matmul(a: Any, b: Any) -> Any:
@@ -198,6 +220,8 @@ def matmul(a: Any, b: Any) -> Any:
         ends = zip(a.indptr[:-1], a.indptr[1:], strict=True)
         rows = [(a.indices[start:end], a.data[start:end]) for start, end in ends]
     elif has_symbols(a) or np.ndim(a) != 2 or b.ndim > 2:
+        if (product := scaled_product(objects(a), b)) is not None:
+            return product
         check_count(np.size(a) * b.size // max(np.shape(a)[-1], 1))
         return np.matmul(counted(a), b)
     else:

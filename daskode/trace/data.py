@@ -104,12 +104,12 @@ class Tables:
         (self.smooth if continuous else self.rough).update(ir.ordered(parts, given))
         return value
 
-    def column(self, values: Any, source: Any = None) -> Column:
+    def column(self, values: Any, source: Any = None) -> DataColumn:
         """``source`` is what the values belong to, if not to themselves."""
         if source is None:
             source = owner(values) if isinstance(values, np.ndarray) else values
         array = plain(objects(values)) if has_symbols(values) else np.asarray(values)
-        return Column(self, array, source)
+        return DataColumn(self, array, source)
 
     def axis(self, knots: Any) -> Axis:
         """Equal axes share their place, so that look-ups along them share their search."""
@@ -121,7 +121,7 @@ def _place(array: np.ndarray) -> Hashable:
     return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
 
 
-class Column:
+class DataColumn:
     """Numbers, in C order, to be indexed by a symbol. An index beyond either end reads that end."""
 
     def __init__(self, tables: Tables, values: np.ndarray, source: Any):
@@ -179,7 +179,7 @@ class Column:
 class Axis:
     """Ascending knots. ``per_cell`` is the inverse of their spacing, if that is even."""
 
-    def __init__(self, knots: Column):
+    def __init__(self, knots: DataColumn):
         if knots.values.ndim != 1:
             raise ValueError("the knots of an interpolation must be 1-dimensional")
         self.knots, self.per_cell, values = knots, None, knots.values

@@ -26,6 +26,9 @@ from .symbols import (
     truth,
 )
 
+# Stands for an infinite divisor of `//`, as a / inf is 0 and would not show the sign of a.
+_HUGE = 2.0**100
+
 
 def _op(name: str) -> Callable[..., Value]:
     return partial(ir.apply, name)
@@ -72,9 +75,24 @@ def _copysign(x: Value, y: Value) -> Value:
 
 def _floor_divide(a: Value, b: Value) -> Value:
     """As in Python, ``1 // 0.1`` is 9, although ``1 / 0.1`` rounds up to 10."""
+    b = ir.select(b.eq(math.inf), _HUGE, ir.select(b.eq(-math.inf), -_HUGE, b))
     quotient = _floor(a / b)
     excess = ir.fma(quotient, b, -a)
     return ir.select(ir.select(b > 0, excess > 0, excess < 0), quotient - 1, quotient)
+
+
+def _multiple(b: Value, count: Value) -> Value:
+    """``b * count``, where no times infinity is zero, as ``t % inf`` is ``t``."""
+    finite = b.op == "const" and math.isfinite(b.attr)
+    return (b if finite else ir.select(count.eq(0), 0, b)) * count
+
+
+def mends_floor_division(value: Value) -> bool:
+    """Whether it is a comparison that only mends the last bit of ``//``, and so is no branch.
+
+    Nothing else in a trace has an ``fma``.
+    """
+    return value.op == "lt" and any(arg.op == "fma" for arg in value.args)
 
 
 def _logaddexp(a: Value, b: Value) -> Value:
@@ -115,8 +133,9 @@ _REAL: dict[str, Callable[..., Value]] = {
     "power": _power,
     "float_power": _power,
     "floor_divide": _floor_divide,
-    "remainder": lambda a, b: a - b * _floor_divide(a, b),
-    "fmod": lambda a, b: a - _copysign(abs(b) * _floor_divide(abs(a), abs(b)), a),
+    "remainder": lambda a, b: a - _multiple(b, _floor_divide(a, b)),
+    "fmod": lambda a, b: a - _copysign(_multiple(abs(b), _floor_divide(abs(a), abs(b))), a),
+    "nearest_remainder": lambda a, b: a - _multiple(b, ir.apply("rint", a / b)),
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
     "greater": lambda a, b: a > b,
@@ -228,7 +247,8 @@ def simple(op: str, a: Any, b: Any) -> Symbol:
     """The IR's "add", "sub" or "mul" of two real numbers."""
     if is_boolean(a) and is_boolean(b):
         return getattr(a, f"__{op}__")(b)
-    return Symbol(node(op, F64, (real(a), real(b))), is_numpy(a) or is_numpy(b))
+    active.get().count(value := node(op, F64, (real(a), real(b))))
+    return Symbol(value, is_numpy(a) or is_numpy(b))
 
 
 def scalar(name: str, *args: Any) -> Any:
@@ -248,6 +268,9 @@ def scalar(name: str, *args: Any) -> Any:
     if name not in _REAL:
         raise Untraceable(f"the function {name} has no equivalent in a kernel")
     value = _REAL[name](*map(real, args))
-    if (computed := active.get().computed) is not None:
-        computed.append(value)
+    (machine := active.get()).count(value)
+    if name.startswith("builtin_"):
+        machine.python_extremes.add(value)
+    if machine.computed is not None:
+        machine.computed.append(value)
     return Symbol(value, numpy)

@@ -24,6 +24,7 @@ from .arrays import (
     matmul,
     on_numbers,
     plain,
+    scaled_product,
 )
 from .elementwise import scalar
 from .heap import objects
@@ -55,7 +56,7 @@ def single(x: Any) -> Any:
     return x.item() if isinstance(x, np.ndarray) else x
 
 
-def python_number(x: Any) -> Any:
+def as_python(x: Any) -> Any:
     return Symbol(x.value, numpy=False) if isinstance(x, Symbol) else x
 
 
@@ -95,15 +96,15 @@ REPLACEMENTS |= {
         scalar("absolute", x) if isinstance(x, Symbolic) else apply(np.abs, x)
     ),
     "builtins.float": lambda x: Symbol(real(single(x)), numpy=False),
-    "builtins.int": lambda x: python_number(convert(single(x), int)),
+    "builtins.int": lambda x: as_python(convert(single(x), int)),
     "builtins.bool": lambda x: Symbol(truth(single(x)), numpy=False),
     "builtins.complex": lambda re, im=0.0: re + Complex(0.0, 1.0) * im,
     "builtins.round": _round,
     "builtins.divmod": lambda a, b: (a // b, a % b),
     "math.fsum": sum,
-    "math.hypot": lambda *parts: python_number(_norm(parts)),
-    "math.dist": lambda p, q: python_number(_norm(objects(p) - objects(q))),
-    "math.log": lambda x, base=math.e: python_number(np.log(single(x)) / np.log(base)),
+    "math.hypot": lambda *parts: as_python(_norm(parts)),
+    "math.dist": lambda p, q: as_python(_norm(objects(p) - objects(q))),
+    "math.log": lambda x, base=math.e: as_python(np.log(single(x)) / np.log(base)),
     "math.modf": lambda x: (x - np.trunc(x), np.trunc(x)),
     "math.isclose": _isclose,
     "cmath.phase": lambda z: _angle(z),
@@ -283,7 +284,20 @@ def _reduction(ufunc: np.ufunc, neutral: Any) -> Callable[..., Any]:
     return reduce
 
 
-_sum: Callable[..., Any] = _reduction(np.add, 0.0)
+def _sum(a: Any, axis: Any = None, **options: Any) -> Any:
+    if (
+        isinstance(a, np.ndarray)
+        and a.ndim == 2
+        and axis in (0, 1, -1)
+        and not any(options.values())
+    ):
+        rows = a if axis else a.T
+        if (sums := scaled_product(rows, np.ones(rows.shape[1]))) is not None:
+            return sums
+    return _plain_sum(a, axis, **options)
+
+
+_plain_sum = _reduction(np.add, 0.0)
 _max: Callable[..., Any] = _reduction(np.maximum, -math.inf)
 _any: Callable[..., Any] = _reduction(np.logical_or, False)
 _all: Callable[..., Any] = _reduction(np.logical_and, True)
@@ -410,11 +424,8 @@ def distribution(name: str, method: str, x: Any, *args: Any, **kwargs: Any) -> A
     if name not in forms:
         raise Untraceable(f"the distribution {name} has no equivalent in a kernel")
     form, shapes = forms[name]
-    given = (
-        {"loc": 0.0, "scale": 1.0}
-        | dict(zip([*shapes, "loc", "scale"], args, strict=False))
-        | kwargs
-    )
+    by_position = dict(zip([*shapes, "loc", "scale"], args, strict=False))
+    given = {"loc": 0.0, "scale": 1.0} | by_position | kwargs
 
     def one(x: Any, loc: Any, scale: Any, *shape: Any) -> Any:
         z = (x - loc) / scale

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..ir import F64, Texture
 from ..ir.values import node
-from .data import Axis, Column, Tables
+from .data import Axis, DataColumn, Tables
 from .symbols import Symbol, choose, real
 
 
-def _corners(values: Column, index: Sequence[Any], sizes: Sequence[int]) -> np.ndarray:
+def _corners(values: DataColumn, index: Sequence[Any], sizes: Sequence[int]) -> np.ndarray:
     """The block of ``sizes`` that starts at ``index``, as an array of symbols."""
     shape = values.values.shape
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -31,7 +31,7 @@ def _places(axes: Sequence[Axis], point: Sequence[Any], exact: bool = False) -> 
     return [axis.locate(x, exact=exact) if len(axis) > 1 else (0, 0) for axis, x in pairs]
 
 
-def _with_texture(value: Any, values: Column, position: Sequence[Any]) -> Any:
+def _with_texture(value: Any, values: DataColumn, position: Sequence[Any]) -> Any:
     """``value``, for which a device with textures takes its own interpolation at ``position``."""
     texture = Texture(values.offsets[0], values.values.shape)
     values.tables.textures[texture] = None
@@ -39,7 +39,7 @@ def _with_texture(value: Any, values: Column, position: Sequence[Any]) -> Any:
 
 
 def linear(
-    axes: Sequence[Axis], values: Column, point: Sequence[Any], texture: bool = False
+    axes: Sequence[Axis], values: DataColumn, point: Sequence[Any], texture: bool = False
 ) -> Any:
     """Beyond the ends of an axis, the line goes on. A gap spares the knots beside it."""
     places = _places(axes, point, exact=values.has_gaps)
@@ -60,7 +60,7 @@ def linear(
 
 
 def nearest(
-    axes: Sequence[Axis], values: Column, point: Sequence[Any], texture: bool = False
+    axes: Sequence[Axis], values: DataColumn, point: Sequence[Any], texture: bool = False
 ) -> Any:
     """Halfway between two knots, the lower one counts."""
     places = _places(axes, point)
@@ -74,7 +74,7 @@ def spline(
     tables: Tables,
     knots: Sequence[np.ndarray],
     degrees: Sequence[int],
-    coefficients: Column,
+    coefficients: DataColumn,
     point: Sequence[Any],
 ) -> Any:
     """A tensor product of B-splines, in SciPy's representation."""

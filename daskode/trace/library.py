@@ -20,7 +20,7 @@ from . import functions, lookups
 from .arrays import Masked, dtype_of, each, has_symbols, matmul, plain
 from .data import Tables
 from .elementwise import scalar, simple
-from .functions import REPLACEMENTS, apply, lifted, python_number, single, where
+from .functions import REPLACEMENTS, apply, as_python, lifted, single, where
 from .heap import Stream, objects
 from .indexing import CONTAINERS, Indexing
 from .linear import LINEAR, as_matrix
@@ -35,6 +35,8 @@ _CHANGES = set(
 )
 _WRITES_TO_FIRST = {np.fill_diagonal, np.copyto, np.put, np.put_along_axis}
 _SIMPLE, _REALS = ("add", "sub", "mul"), {Symbol, float, int, np.float64}
+_MATH_NAMES = {"pow": "power", "remainder": "nearest_remainder"}
+_DIVISIONS = ("divide", "floor_divide", "remainder")
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -46,7 +48,7 @@ class Library(Indexing):
     # Operators
 
     def scalar(self, name: str, *args: Any) -> Any:
-        if name == "divide" and not any(map(is_numpy, args)) and self.machine.is_guarded():
+        if name in _DIVISIONS and not any(map(is_numpy, args)) and self.machine.is_guarded():
             if args[1] == 0:
                 raise ZeroDivisionError("float division by zero")
         return scalar(name, *args)
@@ -170,6 +172,8 @@ class Library(Indexing):
             isinstance(receiver, np.ufunc) and name == "__call__"
         ):
             ufunc = function if isinstance(function, np.ufunc) else receiver
+            if ufunc is np.divmod:
+                return apply(np.floor_divide, *args), apply(np.remainder, *args)
             return matmul(*args) if ufunc is np.matmul else apply(ufunc, *args)
         if isinstance(receiver, np.ufunc):
             return getattr(lifted(receiver), name)(*map(objects, args[:2]), *args[2:], **kwargs)
@@ -206,9 +210,7 @@ class Library(Indexing):
             result = REPLACEMENTS[key](*args, **kwargs)
         else:
             args = [single(x) + 0j if key.startswith("cmath") else single(x) for x in args]
-            if name == "remainder":
-                return python_number(args[0] - args[1] * np.rint(args[0] / args[1]))
-            result = python_number(scalar("power" if name == "pow" else name, *args))
+            result = as_python(scalar(_MATH_NAMES.get(name, name), *args))
         if self.machine.is_guarded() and isinstance(result, Symbol) and not is_boolean(result):
             if np.isnan(result) | (np.isinf(result) & name.startswith("log")):
                 raise ValueError("math domain error")

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import grids
 from .arrays import each, has_symbols
-from .data import Tables
+from .data import Axis, Tables
 from .heap import objects
 from .symbols import Untraceable, active, choose
 
@@ -188,7 +188,7 @@ def regular_grid(tables: Tables, f: Any, xi: Any, method: str | None = None) -> 
         else:
             look_up = grids.nearest if method == "nearest" else grids.linear
             value = look_up(axes, tables.column(values[..., *j], f), point)
-        inside = functools.reduce(operator.and_, map(type(axes[0]).holds, axes, point))
+        inside = functools.reduce(operator.and_, map(Axis.holds, axes, point))
         if f.bounds_error:
             _raise_unless(inside, ValueError("outside the range"))
             return choose(inside, value, math.nan)
@@ -211,7 +211,7 @@ def interpolate(tables: Tables, f: Any, args: Any, kwargs: dict[str, Any]) -> An
         f, args, kwargs = si.RegularGridInterpolator(*args[:2], **kwargs), args[2:], {}
     if isinstance(f, si.UnivariateSpline) and f.ext == 0:  # type: ignore[attr-defined]
         spline = si.BSpline.construct_fast(*f._eval_args)  # type: ignore[attr-defined]
-        return functools.partial(b_spline, source=f)(tables, spline, *args, **kwargs)
+        return b_spline(tables, spline, *args, **kwargs | {"source": f})
     kinds: dict[type, Any] = {si.interp1d: interp1d, si.PPoly: piecewise_polynomial}
     kinds |= {si.BSpline: b_spline, si.RegularGridInterpolator: regular_grid}
     for kind, call in kinds.items():

@@ -26,7 +26,7 @@ from .frames import Frame
 from .heap import Conflict, Heap, Join, State, reachable
 from .library import Library
 from .opcodes import HANDLERS
-from .symbols import Symbol, Untraceable, active
+from .symbols import Symbol, Untraceable, active, check_count
 
 MAX_INSTRUCTIONS = 3_000_000
 MAX_PATHS = 1000
@@ -73,11 +73,12 @@ class Machine:
 
     ``failure`` is the condition under which a traced call has raised. A ``rough`` machine cuts
     loops short and makes up the results of unknown functions. Its trace is of no use but to see
-    what the model branches on.
+    what the model branches on. A ``limited`` one stops at a call that is too large for a kernel.
     """
 
-    def __init__(self, rough: bool = False, tables: Tables | None = None) -> None:
-        self.rough = rough
+    def __init__(self, rough: bool = False, tables: Tables | None = None, limited: bool = False):
+        self.rough, self.limited = rough, limited
+        self.operations: set[Value] = set()  # of the present call, if limited
         self.cut_loops: set[tuple[str, int]] = set()  # the file and the number of each line
         self.heap = Heap()
         self.library = Library(self, tables or Tables())
@@ -91,6 +92,7 @@ class Machine:
         # Errors that look like bugs, each with the condition under which it is met.
         self.accidents: list[tuple[Value, Exception]] = []
         self.computed: list[Value] | None = None  # if a list, it collects what functions give
+        self.python_extremes: set[Value] = set()  # from `min` and `max`, which merely compare
         self.steps = 0
         self.finish: Callable[[Any], Any] = lambda result: result
 
@@ -117,9 +119,15 @@ class Machine:
     def trace(self, function: Any, args: Any, kwargs: Any, finish: Callable[[Any], Any]) -> Any:
         """``finish(function(...))``, with ``finish`` applied before the paths are joined."""
         self.failure, self.finish = ir.const(False, ir.BOOL), finish
+        self.operations.clear()
         return self.run(Frame.enter(_start, (function, args, kwargs), {}), outermost=True)
 
     # What instructions ask of the machine
+
+    def count(self, value: Value) -> None:
+        if self.limited:
+            self.operations.add(value)
+            check_count(len(self.operations))
 
     def decide(self, condition: Value) -> bool:
         if condition.op == "const" or condition in self.path.decisions:
@@ -257,10 +265,8 @@ class Machine:
                 self.origins.setdefault(fork.condition, (self.location(), lines))
                 frame.rank, frame.position, frame.stack = position, position, stack
                 for condition in (~fork.condition, fork.condition):
-                    frames, decisions = (
-                        [f.copy() for f in path.frames],
-                        (*path.decisions, condition),
-                    )
+                    frames = [f.copy() for f in path.frames]
+                    decisions = *path.decisions, condition
                     waiting.append(Path(frames, decisions, self.heap.save(), forked=True))
                 return None
             except _Cut:
@@ -280,9 +286,8 @@ class Machine:
         """Go to the handler of an exception. Without one, the path ends."""
         self.located(error)
         self.caught = error
-        expected = isinstance(error, (ArithmeticError, IndexError, NoResult)) or is_domain_error(
-            error
-        )
+        expected = isinstance(error, (ArithmeticError, IndexError, NoResult))
+        expected = expected or is_domain_error(error)
         genuine = expected or error in self.deliberate or isinstance(error, _NOT_FROM_SYMBOLS)
         while path.frames:
             frame = path.frames[-1]

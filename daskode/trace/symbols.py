@@ -21,6 +21,21 @@ class Untraceable(ModelError):
     """The model is sound, but does something that has no equivalent in a kernel."""
 
 
+class TooLarge(ModelError):
+    """The model is past a limit of kernels. No other form is tried for it unasked."""
+
+
+MAX_OPERATIONS = 200_000
+
+
+def check_count(operations: int) -> None:
+    if operations > MAX_OPERATIONS:
+        raise TooLarge(
+            f"a kernel takes a model of at most {MAX_OPERATIONS:,} operations. "
+            "For a larger one, use form='array'"
+        )
+
+
 class Symbolic:
     """A number that is not known until a member is solved.
 
