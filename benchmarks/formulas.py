@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 TABLES = {}
+FUNCTIONS = ("exp", "sin", "cos", "tanh", "sqrt")
 
 
 def _binary(symbol):
@@ -45,17 +46,8 @@ class Formula:
     def __pow__(self, exponent):
         return Formula(f"({self} ** {exponent})")
 
-    def exp(self):
-        return Formula(f"exp({self})")
-
-    def cos(self):
-        return Formula(f"cos({self})")
-
     def __abs__(self):
         return Formula(f"abs({self})")
-
-    def sqrt(self):
-        return Formula(f"sqrt({self})")
 
     def __array_function__(self, function, types, args, kwargs):
         """`np.interp` on evenly spaced knots, as a hand-written peer would do it."""
@@ -64,6 +56,14 @@ class Formula:
         TABLES[name := f"table{id(values)}"] = values
         per_cell = float((len(knots) - 1) / (knots[-1] - knots[0]))
         return Formula(f"look_up({name}, ({x} - {float(knots[0])!r}) * {per_cell!r})")
+
+
+for _name in FUNCTIONS:  # NumPy's functions look for these on objects.
+    setattr(Formula, _name, lambda x, name=_name: Formula(f"{name}({x})"))
+
+
+def functions_of(module):
+    return {name: getattr(module, name) for name in FUNCTIONS}
 
 
 @functools.cache
@@ -81,10 +81,10 @@ def define(lines, name, namespace):
 
 
 def scalar_function(model, math):
-    """`f(t, p, y0, y1, ...) -> tuple`, with `exp` and `cos` from the module `math`."""
+    """`f(t, p, y0, y1, ...) -> tuple`, with the functions from the module `math`."""
     states = ", ".join(f"y{i}" for i in range(len(model.y0)))
     lines = [f"def f(t, p, {states}):", f"    return {', '.join(formulas(model))},"]
-    return define(lines, "f", {"exp": math.exp, "cos": math.cos})
+    return define(lines, "f", functions_of(math))
 
 
 def in_place_function(model):
@@ -92,4 +92,4 @@ def in_place_function(model):
     lines = ["def f(t, y, dy, data):", "    p = data[0]"]
     lines += [f"    y{i} = y[{i}]" for i in range(len(model.y0))]
     lines += [f"    dy[{i}] = {slope}" for i, slope in enumerate(formulas(model))]
-    return define(lines, "f", {"exp": np.exp, "cos": np.cos})
+    return define(lines, "f", functions_of(np))

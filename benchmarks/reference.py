@@ -10,7 +10,7 @@ from .formulas import formulas, in_place_function, scalar_function
 
 
 def reference(model):
-    extended = not model.stiff and len(model.y0) <= 100 and importlib.util.find_spec("heyoka")
+    extended = not model.stiff and len(model.y0) <= 50 and importlib.util.find_spec("heyoka")
     solve = _taylor if extended else _lsoda if model.stiff else _dop853
     solve = solve if model.falling is None else _with_events
     values = model.values(model.probes)

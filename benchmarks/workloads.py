@@ -7,6 +7,8 @@ from . import clusters, gradients, models, stochastic
 from .alone import CompilerReport, Overheads, Shuffle, Watch
 from .harness import Comparison, Row
 from .sizes import Delivery, Sizes
+from .wide import interfaces, survey
+from .wide.models import MODELS
 
 EXPLICIT = ("tsit5", "vern7", "vern9")
 STIFF = ("rodas5p", "rodas4")
@@ -14,6 +16,9 @@ NUMBA = {"numba": [{}]}
 HEYOKA = [{"batch": 4}, {"batch": 8}, {"batch": 16}]
 DOPRI8 = [{"method": "Dopri8", "batch": 512}]
 GPU_MEMBERS = 2**23
+# For about half a second of work on the models that are dearer than the others.
+MEMBERS = dict.fromkeys(["oregonator", "repressilator", "kuramoto"], 2**14)
+MEMBERS |= {"rate-network": 2**12, "brusselator": 2**11}
 ADAPTIVE_PEERS = {
     "numba": [{}],
     "heyoka": HEYOKA,
@@ -83,6 +88,22 @@ def stiff(
     return Comparison(
         title, model, members, STIFF, fast | slow, rows, curve=curve, unplotted=tuple(slow)
     )
+
+
+def beside_the_best(model):
+    n, members = len(model.y0), MEMBERS.get(model.name, 2**16)
+    if model.stiff:
+        matrix = "faer_sparse" if n > 50 else "nalgebra_dense"
+        peers = {"numbalsoda": [{}], "pydiffsol": [{"matrix": matrix}]}
+        rows = [Row(dict.fromkeys(peers, 2), tolerance=1e-6)]
+        return Comparison(model.name, model, members, STIFF, peers, rows)
+    peers = {"numba": [{}], "heyoka": HEYOKA}
+    if n > 10:
+        peers = {"diffrax": [{"batch": 64, "layout": "array"}]}
+    if 10 < n < 100:  # They would take minutes to compile a dense matrix.
+        peers |= {"numba": [{"layout": "arrays"}], "heyoka": [{"batch": 8, "compact": n < 50}]}
+    rows = [Row(dict.fromkeys(peers, 2), error=1e-6)]
+    return Comparison(model.name, model, members, EXPLICIT, peers, rows)
 
 
 FIXED32 = fixed_lorenz("float32", {"numba": 8, "diffrax": 20, "torchdiffeq": 2})
@@ -240,6 +261,11 @@ WORKLOADS = {
         },
         1.1,
     ),
+    "wide-peers": survey.BestPeers(
+        "Twelve models beside their best peer", [*map(beside_the_best, MODELS)]
+    ),
+    "wide-features": survey.Features("Each feature on each model"),
+    "wide-interfaces": interfaces.Interfaces("Each feature through each interface"),
     "cuda-compiler": CompilerReport("The CUDA kernels, as compiled"),
     "overheads": Overheads("Start-up and small calls"),
     "scaling": clusters.OnCluster("Two workers, and Zarr", clusters.scaling),

@@ -32,7 +32,7 @@ namespace metal {
 UNARY(fabs) UNARY(sqrt) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(exp) UNARY(log)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-BINARY(pow) BINARY(atan2) BINARY(copysign)
+BINARY(pow) BINARY(atan2) BINARY(copysign) BINARY(fmin) BINARY(fmax)
 static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 template <class To, class From> To as_type(From x) {
   static_assert(sizeof(To) == sizeof(From), "as_type keeps the size");

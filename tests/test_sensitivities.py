@@ -335,7 +335,8 @@ def test_reverse_with_a_dense_jacobian_backward_in_time():
 
 @pytest.mark.parametrize("options", [{"dt": 2e-4}, {"max_step": 0.002, "method": "rodas4"}])
 def test_more_steps_than_the_tape_holds(options, device, monkeypatch, tmp_path):
-    monkeypatch.setattr(adjoint, "ENTRIES", 200)
+    for name, size in {"ENTRIES": 200, "_ROOMY_TAPE": 0, "_THINNING": 4}.items():
+        monkeypatch.setattr(adjoint, name, size)
     monkeypatch.setattr(cache, "in_memory", cache.Recent(4))
     monkeypatch.setenv("DASKODE_CACHE_DIR", str(tmp_path))
     sweep, wrt = dk.grid(t_end=np.linspace(0.01, 2, 11)), ["k[0]", "y_init[1]"]

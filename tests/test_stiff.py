@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import daskode as dk
-from daskode.integrate.linear import divider
+from daskode.integrate.matrices import divider
 from daskode.problem.mass import Mass
 
 from .models import BLOW_UP, LORENZ, manufactured, manufactured_solution

@@ -30,7 +30,9 @@ def ladder(case, batch, method="Tsit5", layout="tuple"):
     except RuntimeError as error:
         raise ImportError("JAX has no CUDA backend") from error
     fun = model.fun
-    fun = types.FunctionType(fun.__code__, {"np": jnp}, None, fun.__defaults__, fun.__closure__)
+    fun = types.FunctionType(
+        fun.__code__, fun.__globals__ | {"np": jnp}, None, fun.__defaults__, fun.__closure__
+    )
     pack = tuple if layout == "tuple" else jnp.asarray
 
     def member(p, rtol):

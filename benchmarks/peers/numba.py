@@ -9,7 +9,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from ..formulas import TABLES, Formula, define, formulas, in_place_function
+from ..formulas import TABLES, Formula, define, formulas, functions_of, in_place_function
 from ..measure import Ladder
 
 JIT = numba.njit(fastmath=True, error_model="numpy")
@@ -43,7 +43,7 @@ def ladder(case, layout="scalars"):
     """
     model, real = case.model, np.dtype(case.dtype).type
     source = _typed("\n".join(_source(case, layout)))
-    names = {"np": np, "real": real, "exp": math.exp, "cos": math.cos, "sqrt": math.sqrt}
+    names = {"np": np, "real": real} | functions_of(math)
     names |= TABLES | {"look_up": look_up, "root": root}
     if layout == "arrays":
         names["f"] = JIT(in_place_function(model))

@@ -20,7 +20,7 @@ def _solve(address, values, y0, times, rtol, atol):
 def ladder(case):
     model = case.model
     fun = numba.cfunc(lsoda_sig, fastmath=True, error_model="numpy")(in_place_function(model))
-    y0, times = np.array(model.y0, float), np.array([0, model.t_end])
+    y0, times = np.array(model.y0, float), np.array([0, model.t_end], float)
 
     def bind(tolerance, values):
         return lambda: _solve(fun.address, values, y0, times, tolerance, tolerance * model.floor)

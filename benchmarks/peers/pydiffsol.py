@@ -19,7 +19,7 @@ def ladder(case, method="bdf", matrix="nalgebra_dense"):
         ode_solver=getattr(ds, method),
         matrix_type=getattr(ds, matrix),
     )
-    times = np.array([model.t_end])
+    times = np.array([model.t_end], float)
 
     def bind(tolerance, values):
         def call():

@@ -1,0 +1,1 @@
+"""Twelve more models: beside the peers, with each feature, and through each interface."""

@@ -13,6 +13,14 @@ class Call:
     problem: object
     options: dict = field(default_factory=dict)
 
+    def solve(self, model, members, **more):
+        import daskode as dk
+
+        function = dk.gradient if "loss" in self.options else dk.solve
+        return function(
+            self.problem, dk.grid(**{model.swept: model.values(members)}), **self.options, **more
+        )
+
 
 @functools.cache
 def _survey(model):
@@ -82,13 +90,21 @@ def _table(model, on_time):
 def _sde(model, **options):
     import daskode as dk
 
-    if model.stiff:
+    if model.stiff:  # Euler and Maruyama's steps would not be stable.
         return None
     params = {model.swept: float(np.mean(model.bounds))}
     problem = dk.SDEProblem(
         model.fun, lambda t, y, **params: 1e-3 * y, (0, model.t_end), list(model.y0), params
     )
-    return Call(problem, {"method": "em", "dt": model.t_end / 4000, "seed": 1, **options})
+    return Call(
+        problem,
+        {
+            "method": "em",
+            "dt": model.t_end / (400 if len(model.y0) == 1 else 4000),
+            "seed": 1,
+            **options,
+        },
+    )
 
 
 def _over_time(model, *hows):
@@ -101,7 +117,7 @@ def _plain(**options):
 
 
 def _mean_across(model):
-    reduce = {"mean": ("y", "mean", [model.swept])}
+    reduce = {"across": ("y", "mean", [model.swept])}
     return Call(_ode(model), {"t_eval": _times(model, 101), "reduce": reduce})
 
 

@@ -87,7 +87,7 @@ def fput(t, state, beta=0.7):
     """E. Fermi, J. Pasta, S. Ulam and M. Tsingou (1955), with fixed ends."""
     x, v = state[:32], state[32:]
     stretch = np.concatenate([x[:1], x[1:] - x[:-1], -x[-1:]])
-    force = stretch + stretch**3 * beta
+    force = stretch + stretch * stretch * stretch * beta
     return np.concatenate([v, force[1:] - force[:-1]])
 
 

@@ -61,7 +61,7 @@ class BandLU:
         self.n, self.reach, width = len(band.order), band.reach, band.width
         # A margin, like the rows of zeros around the matrix, spares the loops their bounds.
         self.sort, self.unsort = band.sorter(), band.unsorter()
-        self.a = self._zeros((self.n + 2 * self.reach) * width)
+        self.a = algebra.full((self.n + 2 * self.reach) * width, 0)
         with self.kernel.range(0, width) as offset:  # columns a width apart share no row
             comb = algebra.generate(
                 self.n + 2 * self.reach,
@@ -72,9 +72,6 @@ class BandLU:
                 step = (offset + self.reach + i * (width - 1)) % width - self.reach
                 self.a.set(algebra.element(values, i + self.reach), self._at(i, i + step))
         self.growth = self._factor(algebra.call(self.sort, floor))
-
-    def _zeros(self, size: int) -> ir.Local:
-        return Looped(self.kernel).generate(size, lambda i: ir.const(0, self.algebra.real))
 
     def _at(self, i: Value, j: Value) -> Value:
         return i * (2 * self.reach) + self.reach * (self.band.width + 1) + j
@@ -89,7 +86,7 @@ class BandLU:
         sizes = algebra.generate(
             self.n, lambda i: abs(a.get(at(i, i))) + abs(algebra.element(floor, i + self.reach))
         )
-        added = self._zeros(self.n + self.reach)
+        added = algebra.full(self.n + self.reach, 0)
         with kernel.range(0, self.n) as k:
             a.set(inverse := 1 / a.get(at(k, k)), at(k, k))
             for i in self._beyond(k):

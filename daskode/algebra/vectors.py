@@ -91,6 +91,17 @@ class Algebra(ABC):
     def unpack(self, vector: Vector) -> list[Value]:
         return [self.element(vector, i) for i in range(self.size(vector))]
 
+    def full(self, size: int, number: float) -> Vector:
+        return self.generate(size, lambda i: ir.const(number, self.real))
+
+    def adopt(self, vector: Vector, other: Algebra) -> Vector:
+        """A vector of another algebra, as one of this."""
+        return self.from_array(other.to_array(vector))
+
+    def largest(self, vector: Vector) -> Value:
+        """Of elements that are not negative."""
+        return self.fold("max", lambda x: x, vector)
+
     def part(self, vector: Vector, first: Value | int, size: int) -> Vector:
         return self.generate(size, lambda i: self.element(vector, i + first))
 

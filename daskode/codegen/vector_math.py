@@ -186,8 +186,11 @@ def _reduce_log(x: Value) -> tuple[Value, Value]:
     return select((x > 0) & (x < math.inf), k, special), m
 
 
-def _is_subnormal(x: Value) -> Value:
-    return (x > 0) & (x < float(np.finfo(x.type).tiny))
+def _reduce_any_log(x: Value) -> tuple[Value, Value]:
+    """The same for subnormal numbers too. A branch for them would cost more than this."""
+    small, shift = x < float(np.finfo(x.type).tiny), _FRACTION_BITS[x.type]
+    k, m = _reduce_log(select(small, x * 2.0**shift, x))
+    return k - select(small, shift, 0, x.type), m
 
 
 def _log_tail(f: Value, plus: Operand) -> Value:
@@ -202,8 +205,8 @@ def _join_log(k: Value, f: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    k, m = _reduce_log(x)
-    return unless_rare(_is_subnormal(x), _join_log(k, m - 1), "log", x)
+    k, m = _reduce_any_log(x)
+    return _join_log(k, m - 1)
 
 
 def log1p(x: Value) -> Value:
@@ -219,7 +222,7 @@ def _long_log(x: Value, y: Value) -> tuple[Value, Value, Value]:
     if x.op == "const" and 0 < x.attr < math.inf:  # folding would round each fma twice
         high, low = _parts(Fraction(Context(prec=50).ln(Decimal(x.attr))), x.type)
         return high, ir.const(0, x.type), low
-    k, m = _reduce_log(x)
+    k, m = _reduce_any_log(x)
     f = m - 1
     if y.op == "const" and abs(y.attr) <= 4:  # a small y does not magnify the errors
         head, tail, error = f, _log_tail(f, 0), ir.const(0, x.type)
@@ -264,8 +267,7 @@ def power(x: Value, y: Value) -> Value:
     whole, even = (ir.apply("rint", v).eq(v) for v in (y, 0.5 * y))
     sign = select(whole & ~even, copysign(1, x), 1)
     sign = select(~whole & (x < 0) & (x > -math.inf), math.nan, sign)
-    result = select(y.eq(0) | x.eq(1), 1, _scale(_small_expm1(r), exponent, sign))
-    return unless_rare(_is_subnormal(abs(x)), result, "pow", x, y)
+    return select(y.eq(0) | x.eq(1), 1, _scale(_small_expm1(r), exponent, sign))
 
 
 def _reduce_trig(x: Value) -> tuple[Value, Value, Value]:

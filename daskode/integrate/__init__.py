@@ -1,4 +1,4 @@
-"""The one solver loop, built as a kernel."""
+"""The one solver loop, built as a kernel, and the small kernels that work on its results."""
 
 from .layout import Recipe, Settings
 from .loop import build_kernel

@@ -106,9 +106,6 @@ class Adjoint:
         self.n_steps.set(-1)
         self.restarted.set(False)
 
-    def _loss(self, t: Value, y: Vector) -> Vector:
-        return self.algebra.call(self.loss, self.algebra.pack([t]), y, self.member.inputs.get())
-
     def _add(self, terms: list[Vector], first: int, count: int) -> None:
         for i in self.algebra.indices(count):
             row = i + first
@@ -126,10 +123,10 @@ class Adjoint:
         member, kernel, size = self.member, self.kernel, self.n + self.count + 1
         self.n_steps.set(member.n_steps.get())
         self.end.set(now := member.time.get())
-        at_end = self._loss(member.now(), member.base(member.y.get()))
+        at_end = member.call(self.loss, member.now(), member.base(member.y.get()))
         if not self.times:
             return self.sums.set(at_end)
-        self.sums.set(self.algebra.generate(size, lambda i: ir.const(0, member.real)))
+        self.sums.set(self.algebra.full(size, 0))
         self.times.rewind(-member.direction())
         with kernel.loop():
             kernel.exit_unless((beyond := self._output_time().since(now)) >= -member.slack())
@@ -204,7 +201,7 @@ class Adjoint:
             kernel.exit_unless((time := self._output_time()).since(start) >= -early)
             theta = ir.maximum(time.since(start) / size, 0)
             state = algebra.map(lambda *parts: horner(theta, parts), *terms)
-            found = self._loss(member.direction() * time.high, state)
+            found = member.call(self.loss, member.direction() * time.high, state)
             self._add([found], self.n, self.count + 1)
             for i in algebra.indices(self.n):
                 term = algebra.element(found, i)

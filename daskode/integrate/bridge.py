@@ -56,7 +56,7 @@ class Bridge(Path):
 
     def blur(self) -> Value:
         """A bridge moves by the root of a time, so it would magnify the rounding of the grid."""
-        elapsed = self.step.end.since(self.member.span()[0])
+        elapsed = self.member.elapsed(self.step.end)
         return super().blur() + 2 * self.equations.epsilon * elapsed + self.member.slack()
 
     def _wander(self, theta: Value) -> Vector:
@@ -184,6 +184,6 @@ class Exposure:
             member.inputs.get(),
             algebra.pack([path.step.size]),
         )
-        weights = algebra.from_array(self.curve.rows.to_array(weights))
+        weights = algebra.adopt(weights, self.curve.rows)
         mix = algebra.call(Function.of(sizes, sources), *args, path.diffusion, weights)
         return path.equations.push(path.diffusion, mix)

@@ -11,7 +11,8 @@ from ..algebra.dense_lu import DenseLU
 from ..ir import Value
 from ..status import Status
 from .equations import Equations
-from .linear import Jacobian, multiplier
+from .linear import Jacobian
+from .matrices import multiplier
 
 _ITERATIONS = 1500  # an exponential such as a diode's loses one e-fold at each, of up to 709
 _KICKS = 12
@@ -46,7 +47,7 @@ def satisfy_constraints(equations: Equations, t: Value) -> None:
     project = multiplier(mass.projector)
     guess, origin, change = member.y.get(), algebra.register(n), algebra.register(n)
     origin.set(guess)
-    change.set(algebra.generate(n, lambda i: ir.const(0, member.real)))
+    change.set(algebra.full(n, 0))
     best, damping, size, left, kicks = (
         kernel.variable(ir.const(x, member.real)) for x in (math.inf, 1, 0, _ITERATIONS, 0)
     )

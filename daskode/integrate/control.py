@@ -9,8 +9,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 
-import numpy as np
-
 from .. import ir
 from ..algebra import Vector
 from ..ir import Value
@@ -31,7 +29,7 @@ class Control(ABC):
         self.member, self.method = member, method
         self.kernel, self.algebra, self.real = member.kernel, member.algebra, member.real
         self.setting = member.recipe.setting
-        self.epsilon = float(np.finfo(self.real).eps)
+        self.epsilon = member.epsilon
 
     @abstractmethod
     def begin(self, equations: Equations) -> None:
@@ -149,7 +147,7 @@ class Adaptive(Control):
         squares = total(trial.error())
         if trial.dense_error and (self.member.recipe.interpolates or trial.doubtful):
             # This estimate magnifies rounding, which no shorter step cures.
-            matters = step.size > 1e-4 * step.start.since(self.member.span()[0])
+            matters = step.size > 1e-4 * self.member.elapsed(step.start)
             squares = squares + ir.select(matters, total(trial.dense_error()), 0)
         can_approach = step.size > 1e3 * step.start.resolution
         hasty = self.equations.crosses_pole(y, trial.y) | self.equations.leaps(
@@ -193,7 +191,7 @@ class Adaptive(Control):
     def start_again(self) -> None:
         """After failing, for a member that an event has rescued."""
         now = self.member.time.get()
-        self.size.set(1e-4 * now.since(self.member.span()[0]) + 16 * now.resolution)
+        self.size.set(1e-4 * self.member.elapsed(now) + 16 * now.resolution)
         self.strikes.set(0)
 
     def review(self, equations: Equations) -> None:
@@ -204,7 +202,7 @@ class Adaptive(Control):
             return (slope.ne(0) & (abs(size * slope) <= 2 * self.epsilon * abs(y))).cast(self.real)
 
         with self.kernel.when(size < 0):
-            elapsed = now.since(member.span()[0])
+            elapsed = member.elapsed(now)
             # Steps too short to change a state would let the clock creep on along the wall.
             frozen = self.algebra.fold("max", unmoved, member.y.get(), member.slope.get()) > 0
             window = ir.select(frozen, 0.1, math.sqrt(self.epsilon), self.real) * elapsed
@@ -253,7 +251,7 @@ class Fixed(Control):
         now, stop = member.time.get(), member.stop.get()
         left = stop.since(now)
         # Where rounding alone keeps whole steps from ending at the stop, they stretch to it.
-        slack = 2 * self.epsilon * stop.since(member.span()[0]) + member.slack()
+        slack = 2 * self.epsilon * member.elapsed(stop) + member.slack()
         nearest = ir.maximum(ir.apply("rint", left / dt), 1)
         fits = (abs(left - nearest * dt) <= slack) & (nearest <= self.LONGEST_LEG) | (left <= dt)
         count = ir.minimum(ir.apply("floor", left / dt), self.LONGEST_LEG)

@@ -14,8 +14,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from .. import ir
 from ..algebra import Vector
 from ..ir import Function, Value
@@ -56,7 +54,7 @@ class Watch:
         self.directions = self._constants([event.direction for event in self.events])
         self.acts = self._constants([event.action is not None for event in self.events])
         self.has_actions = any(event.action for event in self.events)
-        self.tiny = 1e3 * float(np.finfo(self.real).tiny)
+        self.tiny = 1e3 * member.tiny
 
     def _constants(self, numbers: Sequence[float]) -> Vector:
         values = [ir.const(number, self.real) for number in numbers]
@@ -101,9 +99,9 @@ class Watch:
         """The vector of ``body(i)``, which may call ``fail``."""
         self.failure = self.member.kernel.variable(ir.const(0, self.real))
         result = self.rows.generate(self.size, lambda i: body(i).cast(self.real))
-        failure, status = self.failure.get(), self.member.status
+        failure = self.failure.get()
         code = -failure.cast(ir.I32).cast(self.member.integer)
-        status.set(ir.select(failure > 0, code, status.get()))
+        self.member.end_with(failure > 0, code)
         return result
 
     def at_stop(self, point: Point) -> Vector:
@@ -280,7 +278,7 @@ class Search:
                 fits = [curve.fit(path, window.start, window.size) for curve in window.curves]
                 for watch, fit in zip(self.watches, fits, strict=True):
                     crossed = watch.arrive(fit)
-                    with kernel.when(watch.rows.fold("max", lambda x: x, crossed) > 0):
+                    with kernel.when(watch.rows.largest(crossed) > 0):
                         fired = watch.pass_roots(path, window, fit, crossed)
                         ends = fire(watch, fired, path.point(window.start))
                         ends |= member.status.get().ne(0)

@@ -16,8 +16,8 @@ from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 from .. import ir
 from ..algebra import Algebra, Looped, Unrolled, Vector
-from ..ir import F64, External, Function, Value
-from ..ir.derivative import gradients, is_linear, rounding
+from ..ir import External, Function, Value
+from ..ir.derivative import along, is_linear, rounding
 from .branches import hold_branches
 from .member import Member
 from .path import Path, Point, is_small
@@ -59,8 +59,7 @@ class Curve:
         self.rows = rows_for(member.kernel, self.size)
         self.linear = are_linear(function)
         self.inputs: Vector | None = None  # in place of the member's
-        limits = np.finfo(member.real)
-        self.epsilon, self.huge = float(limits.eps), float(limits.max) / 1e6
+        self.epsilon, self.huge = member.epsilon, float(np.finfo(member.real).max) / 1e6
 
     def call(self, function: Any, point: Point, *others: Point) -> Vector:
         """Call with ``([t], y, p)``, and then with the ``[t], y`` of any other points."""
@@ -72,7 +71,7 @@ class Curve:
             return self.rows.pack(function.inline(args, algebra.real))
         args = [x for p in (point, *others) for x in (algebra.pack([p.t]), p.state(algebra))]
         results = algebra.call(function, *args[:2], inputs, *args[2:], inline=False)
-        return self.rows.from_array(algebra.to_array(results))
+        return self.rows.adopt(results, algebra)
 
     def values(self, point: Point, finite: bool = True) -> Vector:
         """If ``finite``, an infinity becomes ``huge``, so that differences have a meaning."""
@@ -97,9 +96,8 @@ class Curve:
     def _derivative(self) -> Function:
         assert isinstance(self.function, Function)
         t, y, _, dt, dy = ir.params(sizes := (*self.function.sizes, *self.function.sizes[:2]))
-        seeds = {x: {0: dx} for x, dx in zip([*t, *y], [*dt, *dy], strict=True)}
-        rows = gradients(self.function.graph(), seeds)
-        return Function.of(sizes, [row.get(0, ir.const(0, F64)) for row in rows])
+        changes = zip([*t, *y], [*dt, *dy], strict=True)
+        return Function.of(sizes, along(self.function.graph(), changes))
 
     @cached_property
     def _rounding(self) -> Function:

@@ -6,29 +6,38 @@ import copy
 import functools
 import operator
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from .. import ir
 from ..algebra import Vector
 from ..algebra.band_lu import Band
 from ..algebra.sparse_lu import SparseLU
 from ..ir import Function, Value
-from ..ir.derivative import gradients
+from ..ir.derivative import along
 from ..ir.exponentials import share_exponentials
 from ..ir.shortcuts import quick_math, reciprocals
 from ..methods.base import Linearization, NewtonGoal
 from ..problem.mass import Mass
 from . import hazards, rough
 from .blocks import TangentMatrix
-from .linear import BandMatrix, DenseMatrix, Derivatives, SparseMatrix, base_of, divider, multiplier
+from .linear import BandMatrix, DenseMatrix, Derivatives, SparseMatrix, base_of
+from .matrices import divider, multiplier
 from .member import Member
 from .noise import Draws, is_plain_diagonal, pusher
 
 # Compile time grows with the code, and beyond this a copy of a function at each use gains nothing.
 _INLINED_COST = 2500
 # A step on vectors that is longer outgrows a core's cache of decoded instructions.
-_COPIED_COST = 370
+_COPIED_COST, _COST_A_RESULT = 370, 5
+
+
+def _shortened_together(drift: Any, diffusion: Any) -> tuple[Any, Any]:
+    """So that they still share their rates. Noise hides even what this costs float32."""
+    if not (isinstance(drift, Function) and isinstance(diffusion, Function)):
+        return drift, diffusion
+    both = Function.of(drift.sizes, drift.graph() + diffusion.graph())
+    rows, n = quick_math(reciprocals(share_exponentials(both), 2), True).graph(), drift.n_results
+    return Function.of(drift.sizes, rows[:n]), Function.of(drift.sizes, rows[n:])
 
 
 class Functions:
@@ -40,24 +49,23 @@ class Functions:
 
     def __init__(self, member: Member, stages: int, takes_mass: bool, lanes: int):
         model = member.model
-        self.rhs, self.prepare, self.stages = model.rhs, None, stages
+        self.rhs, self.diffusion, self.stages = model.rhs, None, stages
         self.copied_cost = _COPIED_COST if lanes > 1 else _INLINED_COST
         self.n_base, self.base_mass = model.n_base, model.base_mass
-        if isinstance(self.rhs, Function):
-            # float32 has no digits to spare.
-            rhs = share_exponentials(self.rhs) if member.real == ir.F64 else self.rhs
-            self.prepare, self.rhs = reciprocals(rhs, 2).split(2)
-        self.diffusion = self.prepare_diffusion = self.push = None
+        self.prepare = self.prepare_diffusion = self.push = None
+        # float32 has no digits to spare.
+        self.quick = functools.cache(functools.partial(quick_math, powers=member.real == ir.F64))
         if model.noise:
-            self.diffusion, self.push = (
-                model.noise.function,
-                pusher(model.noise, model.mass, model.n_states),
-            )
-            if isinstance(self.diffusion, Function):
-                self.prepare_diffusion, self.diffusion = reciprocals(self.diffusion, 2).split(2)
-        # Noise hides far more than float32's last digit.
-        powers = member.real == ir.F64 or bool(model.noise)
-        self.quick = functools.cache(functools.partial(quick_math, powers=powers))
+            self.push = pusher(model.noise, model.mass, model.n_states)
+            self.rhs, self.diffusion = _shortened_together(model.rhs, model.noise.function)
+            self.quick = functools.cache(lambda function: function)
+        elif isinstance(self.rhs, Function):
+            rhs = share_exponentials(self.rhs) if member.real == ir.F64 else self.rhs
+            self.rhs = reciprocals(rhs, 2)
+        if isinstance(self.rhs, Function):
+            self.prepare, self.rhs = self.rhs.split(2)
+        if isinstance(self.diffusion, Function):
+            self.prepare_diffusion, self.diffusion = self.diffusion.split(2)
         self.period = self.crosses_pole = self.leaps = None
         if isinstance(self.rhs, Function) and member.recipe.adaptive:
             self.period = hazards.shortest_period(self.rhs)
@@ -92,14 +100,15 @@ class Functions:
         """``(..., v)`` gives what the tangents' right sides gain when the base gains ``v``."""
         assert isinstance(self.rhs, Function)
         _, y, _, v = ir.params(sizes := (*self.rhs.sizes, self.n_base))
-        seeds = {state: {0: x} for state, x in zip(y, v, strict=False)}
-        rows = gradients(self.rhs.graph()[self.n_base :], seeds)
-        return Function.of(sizes, [row.get(0, ir.const(0, ir.F64)) for row in rows])
+        return Function.of(sizes, along(self.rhs.graph()[self.n_base :], zip(y, v, strict=False)))
 
     def inline(self, function: Function | ir.External, uses: int | None = None) -> bool:
+        if not isinstance(function, Function):
+            return False
         uses = uses or self.stages
-        most = self.copied_cost if uses > 2 else _INLINED_COST
-        return isinstance(function, Function) and function.cost * uses <= most
+        # A call passes its results through memory, which must be little beside its work.
+        calls_well = uses > 2 and function.cost >= _COST_A_RESULT * function.n_results
+        return function.cost * uses <= (self.copied_cost if calls_well else _INLINED_COST)
 
 
 class Equations:
@@ -113,7 +122,7 @@ class Equations:
         window: tuple[Value, Value] | None,
     ):
         self.member, self.functions, self.window = member, functions, window
-        self.algebra, self.epsilon = member.algebra, float(np.finfo(member.real).eps)
+        self.algebra, self.epsilon = member.algebra, member.epsilon
         self.rtol, self.adaptive = member.recipe.setting("rtol"), member.recipe.adaptive
         self.constants = [member.inputs.get()]
         if functions.prepare:
@@ -168,8 +177,7 @@ class Equations:
 
     def diffusion(self, t: Value, y: Vector) -> Vector:
         assert self.functions.diffusion
-        args = *self.arguments(t, y)[:2], *self.noise_constants
-        return self.evaluate(self.functions.diffusion, *args)
+        return self.call(self.functions.diffusion, *self.arguments(t, y)[:2], *self.noise_constants)
 
     def push(self, diffusion: Vector, sources: Vector) -> Vector:
         assert self.functions.push
@@ -232,6 +240,5 @@ class Equations:
         noise = 4 * self.epsilon * self.member.model.n_states / self.rtol
         if self.adaptive:
             return NewtonGoal(0.03, ir.maximum(noise, 1e-6), 8)
-        return NewtonGoal(
-            1e-8, noise, 50
-        )  # a fixed step has no second try, and no error to hide in
+        # A fixed step has no second try, and no error to hide in.
+        return NewtonGoal(1e-8, noise, 50)

@@ -246,9 +246,9 @@ class Events:
         stuck = status.eq(Status.NOT_FINITE) | status.eq(Status.STEP_TOO_SMALL)
         with kernel.when(member.is_in(DONE) & stuck):
             now, point = member.time.get(), Point.of(member)
-            watches = self.search.watches if self.search else []
-            share = max(64 * watches[0].curve.epsilon, 1e-11)
-            lapse = share * now.since(member.span()[0]) + 16 * now.resolution
+            watches = self.search.watches
+            share = max(64 * member.epsilon, 1e-11)
+            lapse = share * member.elapsed(now) + 16 * now.resolution
             step = member.direction() * lapse
             parts = [member.y.get(), member.slope.get()]
             ahead = Point(point.t + step, parts, lambda y, slope: y + step * slope)

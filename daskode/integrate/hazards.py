@@ -11,7 +11,7 @@ from ..problem.switches import substitute
 
 _TIME, _STATE = 0, 1  # the first arguments of a right side, which then takes its constants
 _RATIONAL = {"param", "const", "add", "sub", "mul", "div", "neg"}
-_MOST_POLES = 200
+_MOST_HAZARDS = 200
 _SIGMOID_WIDTHS = 8  # within which a step's stages feel the slope
 
 
@@ -70,7 +70,7 @@ def pole_crossing(rhs: Function) -> Function | None:
     divisors = [
         d for d in dict.fromkeys(v.args[1] for v in quotients) if d in linear and d not in on_time
     ]
-    if not 0 < len(divisors) <= _MOST_POLES:
+    if not 0 < len(divisors) <= _MOST_HAZARDS:
         return None
     n = rhs.n_results
     y0, y1, atol, constants = ir.params(sizes := (n, n, n, rhs.sizes[2]))
@@ -99,21 +99,20 @@ def sigmoid_leap(rhs: Function, n: int) -> Function | None:
         parts = [v for v in ir.ordered([divisor]) if v in changing]
         widths += [v.args[0] for v in parts if v.op == "exp"]
         # As in x / (|x| + e) and x / sqrt(x * x + e).
-        for size in [v for v in parts if v.op == "abs" or v.op == "mul" and v.args[0] is v.args[1]][
-            -1:
-        ]:
+        sizes = [v for v in parts if v.op == "abs" or v.op == "mul" and v.args[0] is v.args[1]]
+        for size in sizes[-1:]:
             (least,) = substitute([divisor], {size: ir.const(0, F64)})
             if not ir.dependents(ir.ordered([least]), [_TIME, _STATE]) and not least.is_const(0):
                 widths.append(ir.apply("copysign", divisor / least, size.args[0]))
-    if not 0 < len(widths := [*dict.fromkeys(widths)]) <= _MOST_POLES:
+    if not 0 < len(widths := [*dict.fromkeys(widths)]) <= _MOST_HAZARDS:
         return None
-    t0, y0, t1, y1, constants = ir.params(sizes := (*rhs.sizes[:2], *rhs.sizes))
+    t0, y0, t1, y1, constants = ir.params(arguments := (*rhs.sizes[:2], *rhs.sizes))
     at, leaps = Function.of(rhs.sizes, widths), ir.const(False, BOOL)
     for start, end in zip(
         at.inline([t0, y0, constants]), at.inline([t1, y1, constants]), strict=True
     ):
         leaps |= ((start < 0) ^ (end < 0)) & (abs(end - start) > _SIGMOID_WIDTHS)
-    return Function.of(sizes, [leaps.cast(F64)])
+    return Function.of(arguments, [leaps.cast(F64)])
 
 
 def _divides_by(value: Value, divisors: set[Value]) -> bool:

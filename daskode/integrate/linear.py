@@ -21,7 +21,7 @@ from ..algebra.band_lu import Band, BandLU
 from ..algebra.dense_lu import DenseLU
 from ..algebra.sparse_lu import SparseLU
 from ..ir import F64, External, Function, Value
-from ..ir.derivative import dependence, gradients
+from ..ir.derivative import Gradient, along, dependence, gradients
 from ..problem.mass import Mass
 
 if TYPE_CHECKING:
@@ -40,29 +40,6 @@ def base_of(rhs: Function | External, size: int) -> Function | External:
     if isinstance(rhs, External) or size == rhs.n_results:
         return rhs
     return Function.of((1, size, *rhs.sizes[2:]), rhs.graph()[:size])
-
-
-def multiplier(matrix: np.ndarray) -> Function:
-    """The product of a constant matrix and a vector."""
-    (x,) = ir.params([matrix.shape[1]])
-    rows = [[float(row[j]) * x[j] for j in np.flatnonzero(row)] for row in matrix]
-    return Function.of([len(x)], [sum(terms, ir.const(0, F64)) for terms in rows])
-
-
-def divider(mass: Mass) -> Function:
-    """The solution of ``M x = b``, through factors, which are banded if M is."""
-    from scipy.linalg import lu
-
-    order, lower, upper = lu(mass.balanced, p_indices=True)
-    (b,), n = ir.params([len(order)]), len(order)
-    x = [b[i] * float(mass.row_scales[i]) for i in np.argsort(order)]
-    for i, j in zip(*np.nonzero(np.tril(lower, -1)), strict=True):
-        x[i] = x[i] - float(lower[i, j]) * x[j]
-    for i in reversed(range(n)):
-        for j in np.flatnonzero(upper[i])[1:]:
-            x[i] = x[i] - float(upper[i, j]) * x[j]
-        x[i] = x[i] * float(1 / upper[i, i])
-    return Function.of([n], x)
 
 
 def plan_factors(rhs: Function | External, mass: Mass | None) -> SparseLU | Band | None:
@@ -91,51 +68,50 @@ class Derivatives:
     def plan(self) -> SparseLU | Band | None:
         return plan_factors(self.rhs, self.mass)
 
-    def _of_rhs(self, seeds: dict[Value, dict[int, Value]]) -> list[dict[int, Value]]:
+    @property
+    def _graph(self) -> list[Value]:
         assert isinstance(self.rhs, Function)
-        return gradients(self.rhs.graph(), seeds)
+        return self.rhs.graph()
+
+    def _matrix(self, shift: Value) -> tuple[list[Value], list[Gradient]]:
+        """The diagonal of ``shift M``, and the rows of J."""
+        y = ir.params(self.rhs.sizes)[1]
+        masses = np.ones(len(y)) if self.mass is None else self.mass.matrix.diagonal()
+        seeds = {state: {i: ir.const(1, F64)} for i, state in enumerate(y)}
+        return [shift * float(x) for x in masses], gradients(self._graph, seeds)
 
     @cached_property
     def by_time(self) -> Function | None:
         """∂f/∂t, unless that is zero."""
-        rows = self._of_rhs({ir.param(0, 0): {0: ir.const(1, F64)}})
-        slopes = [row.get(0, ir.const(0, F64)) for row in rows]
-        return Function.of(self.rhs.sizes, slopes) if any(rows) else None
+        slopes = along(self._graph, [(ir.param(0, 0), ir.const(1, F64))])
+        return None if all(x.is_const(0) for x in slopes) else Function.of(self.rhs.sizes, slopes)
 
     @cached_property
     def along(self) -> Function:
         """``(..., v)`` gives ``J v``."""
         _, y, _, v = ir.params(sizes := (*self.rhs.sizes, self.rhs.n_results))
-        rows = self._of_rhs({state: {0: x} for state, x in zip(y, v, strict=True)})
-        return Function.of(sizes, [row.get(0, ir.const(0, F64)) for row in rows])
+        return Function.of(sizes, along(self._graph, zip(y, v, strict=True)))
 
     @cached_property
     def factors(self) -> Function:
         """``(..., [shift])`` gives the sparse factors, and then their growth."""
         assert isinstance(self.plan, SparseLU)
-        _, y, _, (shift,) = ir.params(sizes := (*self.rhs.sizes, 1))
-        rows = self._of_rhs({state: {i: ir.const(1, F64)} for i, state in enumerate(y)})
+        *_, (shift,) = ir.params(sizes := (*self.rhs.sizes, 1))
+        (own, rows), scales = self._matrix(shift), []
         matrix = {(i, j): -x for i, row in enumerate(rows) for j, x in row.items()}
-        scales = []
-        for i in range(len(y)):
-            own = shift * (1.0 if self.mass is None else float(self.mass.matrix[i, i]))
-            slope = rows[i].get(i, ir.const(0, F64))
-            matrix[i, i] = own - slope
-            scales.append(abs(own) + abs(slope))
+        for i, row in enumerate(rows):
+            slope = row.get(i, ir.const(0, F64))
+            matrix[i, i] = own[i] - slope
+            scales.append(abs(own[i]) + abs(slope))
         factors, growth = self.plan.factor(matrix, scales)
         return Function.of(sizes, [*factors, growth])
 
     @cached_property
     def softening(self) -> Function:
         """``(..., [t1, shift], y1)`` gives the most that a diagonal entry shrinks over a step."""
-        t, y, constants, (t1, shift), y1 = ir.params(
-            sizes := (*self.rhs.sizes, 2, self.rhs.n_results)
-        )
-        rows = self._of_rhs({state: {i: ir.const(1, F64)} for i, state in enumerate(y)})
-        own = [
-            shift * (1.0 if self.mass is None else float(self.mass.matrix[i, i]))
-            for i in range(len(y))
-        ]
+        sizes = *self.rhs.sizes, 2, self.rhs.n_results
+        *_, constants, (t1, shift), y1 = ir.params(sizes)
+        own, rows = self._matrix(shift)
         entries = [abs(own[i]) + abs(row[i]) for i, row in enumerate(rows) if i in row]
         later = Function.of(sizes, entries).inline([[t1], y1, constants, [t1, shift], y1])
         ratios = [a / b for a, b in zip(entries, later, strict=True) if a is not b]

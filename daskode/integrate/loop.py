@@ -35,7 +35,7 @@ _SERVICE_COST = 300
 
 
 def is_unrolled(model: Model) -> bool:
-    return model.n_base <= _UNROLLED_STATES and model.n_states <= 2 * _UNROLLED_STATES
+    return model.n_states <= _UNROLLED_STATES
 
 
 def build_kernel(
@@ -203,10 +203,10 @@ class _Loop:
 
     def review(self, equations: Equations) -> None:
         self.control.review(equations)
-        can_rescue = self.events and self.events.search and self.functions.mass is None
-        if can_rescue and self.events and isinstance(self.control, Adaptive):
-            with self.kernel.when(self.events.rescue()):
-                self.control.start_again()
+        events, control = self.events, self.control
+        if events and events.search and not self.functions.mass and isinstance(control, Adaptive):
+            with self.kernel.when(events.rescue()):
+                control.start_again()
 
     def finish(self, equations: Equations) -> None:
         # Outputs at given times do not move with the end of the span, and the last state does.

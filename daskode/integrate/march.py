@@ -132,7 +132,7 @@ class March:
             count.set(count.get() + 1)
             with kernel.when(count.get() > _FREE_WINDOWS):
                 self.budget.set(left := self.budget.get() - 1)
-                member.status.set(ir.select(left < 0, Status.MAX_STEPS, member.status.get()))
+                member.end_with(left < 0, Status.MAX_STEPS)
                 at.set(ir.select(left < 0, math.inf, ahead))
             kernel.exit_unless((at.get() < end) & ~((hop >= 1) & (size >= end - start)))
         for each in self.strides:

@@ -25,6 +25,7 @@ class Member:
         self.recipe, self.algebra = recipe, algebra
         self.kernel = kernel = algebra.kernel
         self.model, self.real = recipe.model, recipe.real
+        self.epsilon, self.tiny = float(np.finfo(self.real).eps), float(np.finfo(self.real).tiny)
         # Integers as wide as the floats share their masks in a vector.
         self.integer = ir.I32 if self.real == ir.F32 else ir.I64
         self.index = kernel.local(ir.I64, kept=True)
@@ -86,6 +87,10 @@ class Member:
         """The time, as the model sees it."""
         return self.direction() * self.time.get().high
 
+    def elapsed(self, time: Time | None = None) -> Value:
+        """From the start until a time, by default the present one."""
+        return (time or self.time.get()).since(self.span()[0])
+
     def base(self, vector: Vector) -> Vector:
         """Without the tangents."""
         return self.algebra.part(vector, 0, self.model.n_base) if self.model.tangents else vector
@@ -122,9 +127,8 @@ class Member:
         has_span = ir.is_finite(end.since(start))
         self.time.set(choose(has_span, start, Time.of(ir.const(float("nan"), self.real))))
         magnitude = algebra.fold("add", abs, inputs)
-        if not (
-            self.model.has_constraints or self.model.events or self.model.tangents
-        ):  # which apply even then
+        # These apply even to a span of no length.
+        if not (self.model.has_constraints or self.model.events or self.model.tangents):
             self.finish(end.since(start).eq(0), Status.SUCCESS)
         self.finish(
             ~(has_span & algebra.all_finite(y0) & magnitude.eq(magnitude)), Status.BAD_INPUT
@@ -173,16 +177,16 @@ class Member:
             own, given = abs(algebra.element(y, i)), self.recipe.given_atol(i)
             scale = ir.minimum(ir.select(own > 0, own, common), 1)
             atol = ir.select(given < 0, 1e-3 * self.recipe.setting("rtol") * scale, given)
-            return ir.maximum(atol, float(np.finfo(self.real).tiny))
+            return ir.maximum(atol, self.tiny)
 
         atol = algebra.generate(n, tolerance)
         if tangents := self.model.tangents:
-            scales = algebra.call(tangents.scales, algebra.pack([self.now()]), y, self.inputs.get())
-            own, least = atol, float(np.finfo(self.real).tiny)
+            scales = self.call(tangents.scales, self.now(), y)
+            own = atol
             atol = algebra.generate(
                 self.model.n_states,
                 lambda i: ir.maximum(
-                    algebra.element(own, i % n) * algebra.element(scales, i / n), least
+                    algebra.element(own, i % n) * algebra.element(scales, i / n), self.tiny
                 ),
             )
         self.atol.set(atol)

@@ -20,7 +20,7 @@ from ..algebra import Looped, Unrolled, Vector
 from ..ir import F32, F64, I32, I64, Function, Value
 from ..problem.mass import Mass
 from ..problem.model import Model, Noise
-from .linear import divider
+from .matrices import divider
 from .member import Member
 
 _MULTIPLIERS, _KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)

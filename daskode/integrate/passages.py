@@ -61,7 +61,7 @@ class PassageSearch:
             pending = rows.register(watch.size)
             pending.set(self._touches(path, ends, variances))
             with kernel.loop():
-                soonest = rows.fold("max", lambda x: x, pending.get())
+                soonest = rows.largest(pending.get())
                 kernel.exit_unless(soonest > 0)
                 chosen = rows.map(lambda x: x.eq(soonest).cast(rows.real), pending.get())
                 pending.set(rows.map(lambda x: ir.select(x.eq(soonest), 0, x), pending.get()))
@@ -148,13 +148,8 @@ class PassageSearch:
         """Set the state of a hit. It is drawn again as often as another condition would have
         touched zero on the way there, which is known not to have happened.
         """
-        kernel, algebra, rows, watch, hit = (
-            self.kernel,
-            self.algebra,
-            self.rows,
-            self.watch,
-            path.hit,
-        )
+        kernel, algebra, rows = self.kernel, self.algebra, self.rows
+        watch, hit = self.watch, path.hit
         assert hit
 
         def place() -> None:
@@ -175,7 +170,7 @@ class PassageSearch:
             place()
             values = self.curve.values(Point(free.t, [hit.get()]))
             normals, uniform = path.draws.retry(tries.get())
-            likeliest = rows.fold("max", lambda x: x, rows.generate(watch.size, risk))
+            likeliest = rows.largest(rows.generate(watch.size, risk))
             tries.set(tries.get() + 1)
             kernel.exit_unless((uniform <= likeliest) & (tries.get() < _TRIES))
             spread = ir.apply("sqrt", theta * (1 - theta))

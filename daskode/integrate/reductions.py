@@ -75,6 +75,7 @@ class Extreme(Reducer):
     def differentiate(self, tangent: Function) -> None:
         """Keep the derivatives of the best value and of its time."""
         self.tangent, self.taken = Curve(self.member, tangent), self.register(0)
+        self.count = self.tangent.size // self.size  # of derivatives, for each row
         self.derivatives = [
             self.tangent.rows.register(self.tangent.size, kept=True) for _ in range(2)
         ]
@@ -82,9 +83,9 @@ class Extreme(Reducer):
     def _keep_derivatives(self, point: Point, of_time: Callable[[], Vector]) -> None:
         if not self.taken:
             return
-        rows, count = self.tangent.rows, self.tangent.size // self.size
-        with self.kernel.when(self.rows.fold("max", lambda x: x, self.taken.get()) > 0):
-            taken = rows.from_array(self.rows.to_array(self.taken.get()))
+        rows, count = self.tangent.rows, self.count
+        with self.kernel.when(self.rows.largest(self.taken.get()) > 0):
+            taken = rows.adopt(self.taken.get(), self.rows)
             for register, new in zip(
                 self.derivatives, (self.tangent.values(point, False), of_time()), strict=True
             ):
@@ -94,26 +95,20 @@ class Extreme(Reducer):
 
     def _shifts(self) -> Vector:
         """The derivatives of the time of a stop."""
-        member, rows, count = self.member, self.tangent.rows, self.tangent.size // self.size
-        inputs = rows.from_array(member.algebra.to_array(member.inputs.get()))
+        member, rows, count = self.member, self.tangent.rows, self.count
+        inputs = rows.adopt(member.inputs.get(), member.algebra)
         first = member.model.inputs.n_columns
         return rows.generate(self.tangent.size, lambda i: rows.element(inputs, i % count + first))
 
     def _drifts(self, path: Path, theta: Value) -> Vector:
         """The derivatives of the time of a peak, at which the slope stays zero."""
-        rows, count, step = (
-            self.tangent.rows,
-            self.tangent.size // self.size,
-            self.curve.epsilon**0.25,
-        )
+        rows, count, step = self.tangent.rows, self.count, self.curve.epsilon**0.25
         near = [
             self.curve.change(path.point(theta + x), path.pace(theta + x)) for x in (step, -step)
         ]
-        bends = rows.from_array(self.rows.to_array(self.rows.combine([1, -1], near)))
-        rates, scale = (
-            self.tangent.change(path.point(theta), path.pace(theta)),
-            -2 * step * path.direction * path.step.size,
-        )
+        bends = rows.adopt(self.rows.combine([1, -1], near), self.rows)
+        rates = self.tangent.change(path.point(theta), path.pace(theta))
+        scale = -2 * step * path.direction * path.step.size
         return rows.generate(
             self.tangent.size,
             lambda i: scale * rows.element(rates, i) / rows.element(bends, i / count),
@@ -160,9 +155,8 @@ class Extreme(Reducer):
                     rising = safe_hop([slope - piece.slack, *rest])
                     hop = ir.maximum(below, ir.select(rises & (slope > piece.slack), rising, 0))
                     window.limit(rows, ir.select(best.eq(best), hop, 1))
-                    if (
-                        self.curve.parts and not self.taken
-                    ):  # it may jump down where the window ends
+                    # It may jump down where the window ends.
+                    if self.curve.parts and not self.taken:
                         last = sum(piece.terms[1:], value)
                         self.offer(i, last, t_end, rises & (hop >= 1) & last.eq(last))
                 self._keep_derivatives(
@@ -181,9 +175,7 @@ class Extreme(Reducer):
             return (~is_out_of_reach(best - x0, best - x1, variance)).cast(self.real)
 
         with self.kernel.when(rows.fold("max", doubt, self.best.get(), *ends, variances) > 0):
-            chances = exposure.chances(
-                path, rows.generate(self.size, lambda i: ir.const(self.sign, self.real))
-            )
+            chances = exposure.chances(path, rows.full(self.size, self.sign))
             for i in rows.indices(self.size):
                 x0, x1, variance = (rows.element(x, i) for x in (*ends, variances))
                 reach = ir.apply(
@@ -250,13 +242,10 @@ class Integral(Reducer):
 
     def at_stop(self, point: Point) -> None:
         """A span of no length has the mean of its one instant."""
-        with self.kernel.when(self._elapsed().eq(0)):
+        with self.kernel.when(self.member.elapsed().eq(0)):
             values = self.curve.values(point, finite=False)
             for i in self.rows.indices(self.size):
                 self.instant.put(i, self.rows.element(values, i))
-
-    def _elapsed(self) -> Value:
-        return self.member.time.get().since(self.member.span()[0])
 
     def add(self, i: Value, before: Value, length: Value, mean: Value, variance: Value) -> None:
         """Take in a stretch of time, after ``before`` has passed: the update of Chan et al."""
@@ -268,7 +257,7 @@ class Integral(Reducer):
 
     def during(self, path: Path) -> None:
         rows, size, end = self.rows, path.step.size, path.reach
-        elapsed = path.step.start.since(self.member.span()[0])
+        elapsed = self.member.elapsed(path.step.start)
         if isinstance(path, Bridge):
             # The trapezoid rule, which has the mean and the variance of a bridge on average.
             ends = [self.curve.values(path.inner(x), False) for x in (path.start, path.reached())]
@@ -317,7 +306,7 @@ class Integral(Reducer):
         return missed
 
     def result(self, how: str, i: Value) -> Value:
-        total, elapsed = self.sum.total.at(i), self._elapsed()
+        total, elapsed = self.sum.total.at(i), self.member.elapsed()
         if how == "integral":
             return self.member.direction() * total
         if how == "mean":

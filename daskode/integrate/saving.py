@@ -29,7 +29,7 @@ class Saver:
     def begin(self) -> None:
         member, times = self.member, self.times
         if self.sums:
-            self.sums.set(self.algebra.generate(self.n_outputs, lambda i: ir.const(0, member.real)))
+            self.sums.set(self.algebra.full(self.n_outputs, 0))
         if not times:
             return
         first = ir.const(0, ir.I64) if self.by_time else member.index.get() * times.length
@@ -37,7 +37,7 @@ class Saver:
         times.rewind(member.direction())
         if member.model.span_inputs != (None, None):
             with self.kernel.loop():
-                early = times.upcoming.get().since(member.span()[0]) < -member.slack()
+                early = member.elapsed(times.upcoming.get()) < -member.slack()
                 self.kernel.exit_unless(early & self._any_left(times))
                 self._write(None, ir.const(False, ir.BOOL))
                 times.advance(member.direction())
@@ -97,8 +97,7 @@ class Saver:
         return (position > 0) & (position <= times.length)
 
     def _outputs(self, t: Value, y: Vector) -> Vector:
-        outputs, inputs = self.member.model.outputs, self.member.inputs.get()
-        return self.algebra.call(outputs, self.algebra.pack([t]), y, inputs)
+        return self.member.call(self.member.model.outputs, t, y)
 
     def _write(self, outputs: Vector | None, valid: Value | None = None) -> None:
         if self.sums:

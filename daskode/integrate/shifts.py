@@ -19,7 +19,8 @@ from ..ir import Value
 from .constraints import constraint_columns
 from .equations import Equations
 from .events import Events
-from .linear import Jacobian, divider, multiplier
+from .linear import Jacobian
+from .matrices import divider, multiplier
 from .member import Member
 from .stops import Stops
 
@@ -47,9 +48,7 @@ class Shifts:
         self.first = member.model.inputs.n_columns  # of the shifts among the inputs
         # The shift of the last cause at this stop, which an event that it sets off shares.
         self.last = self.algebra.register(self.count, kept=True)
-        self.epsilon, self.tiny = (
-            float(x) for x in (np.finfo(member.real).eps, np.finfo(member.real).tiny)
-        )
+        self.epsilon, self.tiny = member.epsilon, member.tiny
 
     def _unit(self, chosen: int | None) -> Vector:
         return self.algebra.generate(
@@ -122,8 +121,8 @@ class Shifts:
             for number, probe in probes.items():
                 readings[number] = algebra.register(probe.n_results)
                 with kernel.when(events.due.get(ir.const(number, ir.I64)) > 0):
-                    args = algebra.pack([member.now()]), member.y.get(), member.inputs.get()
-                    readings[number].set(reading := algebra.call(probe, *args))
+                    reading = member.call(probe, member.now(), member.y.get())
+                    readings[number].set(reading)
                     with kernel.when(~led.get() & self._is_on_root(reading, speed.get())):
                         lead.set(reading)
                         led.set(True)
@@ -203,9 +202,7 @@ class Shifts:
 
     def forget(self) -> None:
         """For a member that has left its stop."""
-        self.last.set(
-            self.algebra.generate(self.count, lambda j: ir.const(math.nan, self.member.real))
-        )
+        self.last.set(self.algebra.full(self.count, math.nan))
 
     def reach_end(self, equations: Equations) -> None:
         if self.tangents.ends[1] is not None:
@@ -218,7 +215,7 @@ class Shifts:
         algebra, member, summary = self.algebra, self.member, self.tangents.summary
         if summary.n_results:
             with self.kernel.when(member.status.get() >= 0, likely=True):
-                elapsed = member.direction() * member.time.get().since(member.span()[0])
+                elapsed = member.direction() * member.elapsed()
                 times = algebra.pack([member.now(), elapsed])
                 rows = algebra.call(summary, times, member.y.get(), member.inputs.get())
                 member.record_all("t_final_sens", rows)

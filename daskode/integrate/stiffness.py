@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import ir
+from ..algebra import Vector
 from ..ir import Value
 from . import rough
 from .equations import Equations
@@ -35,10 +36,10 @@ def hand_over_if_stiff(equations: Equations, size: Value, attempts_left: Value) 
         member.finish(limited, STIFF)
 
 
-def _fastest_rate(equations: Equations, weights: ir.Local) -> Value:
+def _fastest_rate(equations: Equations, weights: Vector) -> Value:
     """The Jacobian's spectral radius, by the power method on differences."""
     member, algebra = equations.member, equations.algebra
-    t, y, slope = member.direction() * member.time.get().high, member.y.get(), member.slope.get()
+    t, y, slope = member.now(), member.y.get(), member.slope.get()
     nudge = equations.epsilon**0.5
     direction = algebra.register(member.model.n_states)
     direction.set(slope)

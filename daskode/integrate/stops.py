@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from .. import ir
 from ..algebra import Vector
 from ..ir import Function, Value
@@ -21,7 +19,7 @@ class Stops:
         self.schedule = schedule
         self.member, self.kernel, self.algebra = member, member.kernel, member.algebra
         recipe = member.recipe
-        self.epsilon = float(np.finfo(member.real).eps)
+        self.epsilon = member.epsilon
         self.switches = member.model.switches
         self.modes = self.algebra.register(
             self.switches.settle.n_results if self.switches else 0, kept=True

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import reduce
 
 from .operations import ROUNDINGS
@@ -23,6 +23,10 @@ def _over(top: Operand, bottom: Value) -> Value:
 
 def _sign(x: Value) -> Value:
     return select(x < 0, -1, 1, x.type)
+
+
+def _is_smooth(value: Value) -> bool:
+    return value.type in (F32, F64) and value.op not in ROUNDINGS
 
 
 def _power(r: Value, x: Value, y: Value) -> tuple[Value, Value]:
@@ -89,8 +93,7 @@ def dependence(results: Sequence[Value], variables: Sequence[Value]) -> list[set
     """For each result, the positions of the variables by which its derivative may not be zero."""
     bits = {variable: 1 << i for i, variable in enumerate(variables)}
     for value in ordered(results, set(bits)):
-        smooth = value.type in (F32, F64) and value.op not in ROUNDINGS
-        bits[value] = reduce(operator.or_, [bits[arg] for arg in value.args] * smooth, 0)
+        bits[value] = reduce(operator.or_, [bits[arg] for arg in value.args] * _is_smooth(value), 0)
     digits = [reversed(f"{bits[result]:b}") for result in results]
     return [{i for i, digit in enumerate(row) if digit == "1"} for row in digits]
 
@@ -115,12 +118,11 @@ def rounding(results: Sequence[Value], variables: Sequence[Value]) -> list[Value
     """
     errors = {variable: abs(variable) for variable in variables}
     for value in ordered(results, errors.copy()):
-        smooth = value.type in (F32, F64) and value.op not in ROUNDINGS
         if value.op == "dot":
             first, stride = value.attr
             terms = [(j, errors[x]) for j, x in enumerate(value.args) if x in errors]
             errors[value] = sum((abs(dot(first, stride, {j: x})) for j, x in terms), abs(value))
-        elif smooth and any(arg in errors for arg in value.args):
+        elif _is_smooth(value) and any(arg in errors for arg in value.args):
             inner = [{i: errors[arg]} if arg in errors else {} for i, arg in enumerate(value.args)]
             errors[value] = sum(map(abs, _chain(value, inner).values()), abs(value))
     return [errors.get(result, const(0, result.type)) for result in results]
@@ -150,6 +152,12 @@ def gradients(results: Sequence[Value], seeds: dict[Value, Gradient]) -> list[Gr
     return [known.get(result, {}) for result in results]
 
 
+def along(results: Sequence[Value], changes: Iterable[tuple[Value, Value]]) -> list[Value]:
+    """To first order, what each result gains when each of some variables gains its change."""
+    rows = gradients(results, {variable: {0: change} for variable, change in changes})
+    return [row.get(0, const(0, x.type)) for row, x in zip(rows, results, strict=True)]
+
+
 def _chain(value: Value, inner: list[Gradient]) -> Gradient:
     if value.op in ROUNDINGS:
         return {}
@@ -174,8 +182,7 @@ def adjoints(
     """The derivatives of ``Σ weight * result`` by some variables, in reverse mode."""
     values, moving = ordered(results), set(variables)
     for value in values:
-        smooth = value.type in (F32, F64) and value.op not in ROUNDINGS
-        if smooth and not moving.isdisjoint(value.args):
+        if _is_smooth(value) and not moving.isdisjoint(value.args):
             moving.add(value)
     matrices = by_matrix(values)
     totals: dict[Value, Value] = {}

@@ -34,7 +34,8 @@ def _needs(results: Sequence[Value], moving: set[Value]) -> dict[Value, int]:
             cancels = steady and op == "sub" or any(x.op == "const" and x.attr < 0 for x in steady)
             need = _EXACT if need or cancels else _FREE
         elif op in ("sqrt", "log", "pow", "copysign"):
-            need = max(need * (op != "log"), _SIGN)
+            guarded = args[0].op in ("abs", "max")
+            need = max(need * (op != "log"), _FREE if guarded else _SIGN)
         elif op in LIBRARY - _ALGEBRAIC:  # which is not exact anyway
             need = _FREE
         for arg in args:

@@ -31,4 +31,4 @@ def load(name: str) -> Method:
     return _FAMILIES[tableau["family"]](tableau)
 
 
-__all__ = ["Method", "StochasticRungeKutta", "System", "Trial", "load", "names"]
+__all__ = ["Method", "System", "Trial", "load", "names"]

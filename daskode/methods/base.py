@@ -162,12 +162,11 @@ class Method(ABC):
     takes_mass = False  # else it is given y' = M⁻¹ f
 
     def __init__(self, tableau: dict[str, Any]):
-        self.name: str = tableau["name"]
-        self.order = tableau["order"]["weak"] if self.stochastic else tableau["order"]
+        order = tableau["order"]["weak"] if self.stochastic else tableau["order"]
         self.stages: int = tableau["stages"]
         self.adaptive = tableau["embedded_order"] is not None
         # The error estimate shrinks as h to this power.
-        self.error_order: int = min(self.order, tableau["embedded_order"] or self.order) + 1
+        self.error_order: int = min(order, tableau["embedded_order"] or order) + 1
 
     @abstractmethod
     def step(self, system: System, t: Value, y: Vector, slope: Vector, h: Value) -> Trial: ...
