@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,14 @@ def make_job(
     builder: Builder,
     inputs: Inputs,
     members: np.ndarray | None = None,
-    coarse: bool = False,
+    single: Container[int] = (),
 ) -> Job:
-    """``members`` has the inputs of a few. ``coarse`` says that their spans came as float32."""
+    """``members`` has the inputs of a few. ``single`` numbers those that came as float32."""
     outputs = options.outputs(problem)
     model = builder.build(
         inputs, members, options.form, outputs, options.over_time, options.request
     )
+    coarse = any(i in single for i in builder.binding.span_inputs())
     coarse |= getattr(options.t_eval, "dtype", None) == np.float32
     slack = 4 * float(np.finfo(np.float32).eps) if coarse else 0.0
     swept_span = model.span_inputs != (None, None)

@@ -70,8 +70,8 @@ class Run:
         self.chunks = check_chunks(chunks, sweep)
         examples = sweep.inputs.split([*map(Column, sweep.members(sweep.spread(8)))])
         members = np.array([column.values for column in examples], float) if examples else None
-        coarse = any(sweep.arrays[i].dtype == np.float32 for i in builder.binding.span_inputs())
-        job = make_job(options, problem, builder, sweep.inputs, members, coarse)
+        single = [i for i, array in enumerate(sweep.arrays) if array.dtype == np.float32]
+        job = make_job(options, problem, builder, sweep.inputs, members, single)
         fields, statistics = fields_of(job), statistics_of(options, job, sweep.dims)
         coords: dict[str, Any] = {}
         if options.t_eval is not None and not options.loss:

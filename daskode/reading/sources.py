@@ -7,7 +7,6 @@ import csv
 import io
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import openpyxl
 import pandas as pd
 import xarray as xr
 
+from ..errors import ignoring
 from .names import Names
 from .numerals import is_number
 from .table import Cells, is_empty
@@ -122,7 +122,7 @@ def _sheets(file: Path) -> dict[str, list[list[Any]]]:
 
 
 def from_workbook(file: Path, names: Names, sheet: str | None) -> Cells:
-    with _reading("a workbook"), warnings.catch_warnings(action="ignore"):
+    with _reading("a workbook"), ignoring():
         sheets = _sheets(file)
     if sheet is None:
         sheet, *others = [x for x in sheets if _header(sheets[x], names)[0]] or [*sheets][:1]
@@ -151,7 +151,7 @@ def from_parquet(file: Path, names: Names) -> Cells:
 
 def from_arrays(file: Path, names: Names) -> xr.Dataset:
     format, engine = ("Zarr", "zarr") if file.is_dir() else ("NetCDF", "netcdf4")
-    with _reading(format), warnings.catch_warnings(action="ignore"):
+    with _reading(format), ignoring():
         dataset = xr.open_dataset(file, engine=engine, chunks="auto", decode_timedelta=False)
     new = {name: names.input(name) or str(name) for name in dataset.variables}
     names.check([*new.values()])
