@@ -1,11 +1,12 @@
 """daskode against itself: the order of members, and the costs around the kernel."""
 
+import functools
 import os
 import re
 import statistics
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -161,10 +162,25 @@ def first_solve(device, label):
 def warm_calls(device):
     import daskode as dk
 
-    solver = dk.Solver(ours.problem_of(models.LORENZ), ["rho"], device=device)
-    rho = np.array([21.0])
+    # A span of no length takes no step, so it leaves the overhead alone.
+    problems = [ours.problem_of(replace(models.LORENZ, t_end=end)) for end in (1, 0)]
+    solvers = [dk.Solver(problem, ["rho"], device=device) for problem in problems]
+    calls = {solver: functools.partial(solver, rho=np.array([21.0])) for solver in solvers}
     solve = medians({"solve": _solve(models.LORENZ, 100, device=device)}, 101)["solve"]
-    return solve, medians({"solver": lambda: solver(rho=rho)}, 1001)["solver"]
+    return solve, *medians(calls, 1001).values()
+
+
+def many_models(count):
+    """The MB in use after a tenth of that many different models, and after all."""
+    import psutil
+
+    import daskode as dk
+
+    used = []
+    for i in range(1, count + 1):
+        dk.solve(dk.ODEProblem(lambda t, y, i=i: -y * (1 + i / count), (0, 1), [1]), dt=0.5)
+        used.append(psutil.Process().memory_info().rss / 1e6)
+    return used[count // 10], used[-1]
 
 
 def two_threads(repeats):
@@ -200,9 +216,15 @@ class Overheads:
                         seconds = fresh(first_solve, config.device, label, cache=cache)
                         add(f"{kind}: {label}", seconds, "s", bound)
             with noting(notes, "daskode"):
-                solve, solver = fresh(warm_calls, config.device, cache=cache)
+                solve, solver, overhead = fresh(warm_calls, config.device, cache=cache)
                 add("Warm `dk.solve`, 100 Lorenz members", solve * 1e3, "ms", 5)
-                add("Warm `dk.Solver` call, one Lorenz member", solver * 1e6, "µs", 50)
+                add("Warm `dk.Solver` call, one Lorenz member", solver * 1e6, "µs", None)
+                add("Its overhead: the same with no step", overhead * 1e6, "µs", 50)
+            with noting(notes, "daskode"):
+                count = 100 if config.quick else 1000
+                early, late = fresh(many_models, count, cache=cache)
+                add(f"Memory after {count // 10} different models", early, "MB", None)
+                add(f"Memory after {count:,}", late, "MB", None)
             if len(config.cores or range(os.cpu_count())) < 2:
                 notes.append("Two threads skipped: there is one core")
                 gaps.add("two threads")

@@ -45,7 +45,7 @@ def make_job(
     coarse = any(i in single for i in builder.binding.span_inputs())
     coarse |= getattr(options.t_eval, "dtype", None) == np.float32
     slack = 4 * float(np.finfo(np.float32).eps) if coarse else 0.0
-    swept_span = model.span_inputs != (None, None)
+    swept_span = model.sweeps_span
     start, end = problem.t_span
     if options.dt and not swept_span and abs(end - start) >= options.dt * MAX_FIXED_STEPS:
         raise ValueError(f"dt = {options.dt:g} would take more than {MAX_FIXED_STEPS:,} steps")
@@ -219,7 +219,7 @@ def _output_times(t_eval: Any, problem: ODEProblem, model: Model) -> np.ndarray:
     gaps, (start, end) = np.diff(times), problem.t_span
     if not ((gaps > 0).all() or (gaps < 0).all()):
         raise ValueError("t_eval must be sorted, with no time repeated")
-    if model.span_inputs != (None, None):
+    if model.sweeps_span:
         return times
     if (gaps * (end - start) < 0).any():
         raise ValueError(

@@ -38,6 +38,7 @@ def test_only_steady_divisors_become_factors():
         lambda t, y, k: np.sqrt(1 - (y / k) ** 2),
         lambda t, y, k: np.sqrt(1 - 0 * y - y / k),
         lambda t, y, k: np.arccos(y / k),
+        lambda t, y, k: y * np.log(y / k),
         lambda t, y, k: np.floor(y / k) - 1,
         lambda t, y, k: np.where(y / k < 1, 1.0, 0.0),
     ],
@@ -69,6 +70,13 @@ def test_sines_of_differences_share_the_angles(lag):
     assert count(short := quick_math(function, powers=False), "sin") == 8
     angles = np.random.default_rng(0).uniform(-7, 7, (8, 50))
     assert_allclose(evaluate(short, angles), evaluate(function, angles), atol=2e-15, rtol=0)
+
+
+def test_a_sine_over_a_small_difference_keeps_its_digits():
+    _, y, _ = ir.params(sizes := (1, 5, 0))
+    rows = [ir.apply("sin", a - b) / (b - a) for a in y for b in y if a is not b]
+    angles = 1 + 1e-13 * np.arange(5.0)[:, None]
+    assert_array_equal(evaluate(quick_math(Function.of(sizes, rows), True), angles), -1)
 
 
 def kuramoto(t, phase, coupling, spread):

@@ -106,12 +106,10 @@ class Adjoint:
         self.n_steps.set(-1)
         self.restarted.set(False)
 
-    def _add(self, terms: list[Vector], first: int, count: int) -> None:
+    def _add(self, terms: Vector, first: int, count: int) -> None:
         for i in self.algebra.indices(count):
             row = i + first
-            self.sums.put(
-                row, sum((self.algebra.element(x, row) for x in terms), self.sums.at(row))
-            )
+            self.sums.put(row, self.sums.at(row) + self.algebra.element(terms, row))
 
     def _output_time(self) -> Time:
         """On the clock. The timeline runs against it."""
@@ -131,7 +129,7 @@ class Adjoint:
         with kernel.loop():
             kernel.exit_unless((beyond := self._output_time().since(now)) >= -member.slack())
             with kernel.when(beyond <= member.slack(), likely=True):
-                self._add([at_end], 0, size)
+                self._add(at_end, 0, size)
             self.times.advance(-member.direction())
 
     def run(self, equations: Equations, fuel: ir.Local) -> None:
@@ -170,9 +168,8 @@ class Adjoint:
                 self.stops.settled(t + h / 2),
                 self.stops.inside(start.high, start.high + size),
             )
-        system: Any = Recorder(
-            equations.with_rhs(self.reverse.rhs, inputs, modes, window), self.reverse.columns
-        )
+        equations = equations.with_rhs(self.reverse.rhs, inputs, modes, window)
+        system: Any = Recorder(equations, self.reverse.columns)
         first = system.node(lambda: y)
         trial = self.method.step(system, t, first, system.slope(t, first), h)
         trial.y.terms.append((1.0, algebra.part(self.sums.get(), 0, self.n)))
@@ -182,11 +179,12 @@ class Adjoint:
                 nodes, self._outputs(start, size, [x.value for x in nodes]), strict=True
             ):
                 node.terms.append((1.0, seed))
-        system.run_backwards()
+        system.run_backwards(self.sums.get())
         adjoint = system.adjoint(first)
         for i in algebra.indices(self.n):
             self.sums.put(i, algebra.element(adjoint, i))
-        self._add(system.by_inputs, self.n, self.count)
+        for i in algebra.indices(self.count):
+            self.sums.put(i + self.n, algebra.element(system.totals, i + self.n))
 
     def _outputs(self, start: Time, size: Value, terms: list[Vector]) -> list[Vector]:
         """Take in the loss at the output times of a step. Gives the adjoints of its polynomial."""
@@ -202,7 +200,7 @@ class Adjoint:
             theta = ir.maximum(time.since(start) / size, 0)
             state = algebra.map(lambda *parts: horner(theta, parts), *terms)
             found = member.call(self.loss, member.direction() * time.high, state)
-            self._add([found], self.n, self.count + 1)
+            self._add(found, self.n, self.count + 1)
             for i in algebra.indices(self.n):
                 term = algebra.element(found, i)
                 for seed in seeds:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from .. import ir
 from ..ir import External, Function, Value
+from ..problem.model import INPUTS, STATE, TIME
 from ..problem.switches import Finder, at_once, substitute
 
-_TIME, _STATE, _INPUTS = range(3)
 # Radians. The samples of a window that held whole periods could miss them all.
 _LARGEST_TURN = 3.0
 
@@ -27,7 +27,7 @@ class Branches(NamedTuple):
 
 class _StateFinder(Finder):
     def is_held(self, groups: frozenset[int]) -> bool:
-        return _TIME in groups or _STATE in groups
+        return TIME in groups or STATE in groups
 
     def rule(self, value: Value, args: list[Value]) -> Value | None:
         if value.op in ("sin", "cos") and self.is_held(self.reads(args[0])):
@@ -53,7 +53,7 @@ def hold_branches(function: Function | External) -> Branches | None:
         else:
             tests.append(ir.select(mode > 0, -operand, operand))
     *arguments, n_inputs = function.sizes
-    places = {mode: ir.param(_INPUTS, n_inputs + i) for i, mode in enumerate(modes)}
+    places = {mode: ir.param(INPUTS, n_inputs + i) for i, mode in enumerate(modes)}
     smooth, checks = (
         Function.of((*arguments, n_inputs + len(modes)), substitute(values, places))
         for values in ([held[value] for value in graph], tests)

@@ -7,9 +7,9 @@ import math
 from .. import ir
 from ..ir import BOOL, F64, Function, Value
 from ..ir.derivative import gradients
+from ..problem.model import STATE, TIME
 from ..problem.switches import substitute
 
-_TIME, _STATE = 0, 1  # the first arguments of a right side, which then takes its constants
 _RATIONAL = {"param", "const", "add", "sub", "mul", "div", "neg"}
 _MOST_HAZARDS = 200
 _SIGMOID_WIDTHS = 8  # within which a step's stages feel the slope
@@ -23,7 +23,7 @@ def shortest_period(rhs: Function) -> Function | None:
     if not rhs.uses("sin", "cos"):
         return None
     values = ir.ordered(results := rhs.graph())
-    changing = ir.dependents(values, [_TIME, _STATE])
+    changing = ir.dependents(values, [TIME, STATE])
     # When each value matters: not on a branch that is off, nor times an amplitude of zero.
     active = dict.fromkeys(results, ir.const(True, BOOL))
     for value in reversed(values):
@@ -34,11 +34,11 @@ def shortest_period(rhs: Function) -> Function | None:
             gates = [gates[0] if x in changing else x.ne(0) for x in reversed(value.args)]
         for arg, gate in zip(value.args, gates, strict=True):
             active[arg] = active.get(arg, ir.const(False, BOOL)) | active[value] & gate
-    on_state, fastest = ir.dependents(values, [_STATE]), ir.const(0, F64)
+    on_state, fastest = ir.dependents(values, [STATE]), ir.const(0, F64)
     waves = [v for v in values if v.op in ("sin", "cos") and v in changing and v not in on_state]
-    rates = gradients([v.args[0] for v in waves], {ir.param(_TIME, 0): {0: ir.const(1, F64)}})
+    rates = gradients([v.args[0] for v in waves], {ir.param(TIME, 0): {0: ir.const(1, F64)}})
     for wave, rate in zip(waves, rates, strict=True):
-        if rate and not ir.dependents(ir.ordered([rate[0]]), [_TIME]):
+        if rate and not ir.dependents(ir.ordered([rate[0]]), [TIME]):
             fastest = ir.maximum(ir.select(active[wave], abs(rate[0]), 0), fastest)
     if fastest.is_const(0):
         return None
@@ -55,7 +55,7 @@ def pole_crossing(rhs: Function) -> Function | None:
     if not rhs.uses("div"):
         return None
     values = ir.ordered(rhs.graph())
-    on_state, on_time = ir.dependents(values, [_STATE]), ir.dependents(values, [_TIME])
+    on_state, on_time = ir.dependents(values, [STATE]), ir.dependents(values, [TIME])
     rational: set[Value] = set()
     linear: set[Value] = set()
     for value in values:
@@ -91,7 +91,7 @@ def sigmoid_leap(rhs: Function, n: int) -> Function | None:
     The state may be right after such a step, but a tangent gains all its change in the middle.
     """
     values = ir.ordered(rhs.graph()[:n])
-    changing = ir.dependents(values, [_TIME, _STATE])
+    changing = ir.dependents(values, [TIME, STATE])
     widths = [
         v.args[0] for v in values if v.op in ("tanh", "erf", "erfc", "atan") and v in changing
     ]
@@ -102,7 +102,7 @@ def sigmoid_leap(rhs: Function, n: int) -> Function | None:
         sizes = [v for v in parts if v.op == "abs" or v.op == "mul" and v.args[0] is v.args[1]]
         for size in sizes[-1:]:
             (least,) = substitute([divisor], {size: ir.const(0, F64)})
-            if not ir.dependents(ir.ordered([least]), [_TIME, _STATE]) and not least.is_const(0):
+            if not ir.dependents(ir.ordered([least]), [TIME, STATE]) and not least.is_const(0):
                 widths.append(ir.apply("copysign", divisor / least, size.args[0]))
     if not 0 < len(widths := [*dict.fromkeys(widths)]) <= _MOST_HAZARDS:
         return None

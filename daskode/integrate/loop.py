@@ -29,13 +29,14 @@ from .shifts import Shifts
 from .stops import Stops
 
 # Compile time grows with the code, and beyond this size unrolling gains nothing.
-_UNROLLED_STATES = 12
+_UNROLLED_STATES, _UNROLLED_OTHERS = 12, 64
 # About the instructions that it takes to finish members and start others, the model apart.
 _SERVICE_COST = 300
 
 
 def is_unrolled(model: Model) -> bool:
-    return model.n_states <= _UNROLLED_STATES
+    others = model.n_inputs, model.outputs.n_results, model.noise.n_sources if model.noise else 0
+    return model.n_states <= _UNROLLED_STATES and max(others) <= _UNROLLED_OTHERS
 
 
 def build_kernel(

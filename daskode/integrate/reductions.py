@@ -331,7 +331,7 @@ class Reductions:
         made: dict[object, Reducer] = {}
         self.reducer_of = []
         for reduction in self.reductions:
-            function, sign = reduction.function, {"min": -1, "max": 1}.get(reduction.how[-3:], 0)
+            function, sign = reduction.function, reduction.sign
             if (function, sign) not in made:
                 made[function, sign] = (
                     Extreme(member, function, sign)

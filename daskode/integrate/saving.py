@@ -35,7 +35,7 @@ class Saver:
         first = ir.const(0, ir.I64) if self.by_time else member.index.get() * times.length
         self.origin.set(ir.select(self._descending(), first + times.length, first - 1))
         times.rewind(member.direction())
-        if member.model.span_inputs != (None, None):
+        if member.model.sweeps_span:
             with self.kernel.loop():
                 early = member.elapsed(times.upcoming.get()) < -member.slack()
                 self.kernel.exit_unless(early & self._any_left(times))

@@ -7,6 +7,7 @@ run backwards.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -21,14 +22,16 @@ from .linear import BandMatrix, SparseMatrix
 
 
 def pullback(function: Function, columns: Sequence[int]) -> Function:
-    """``(its arguments, weights)`` gives the derivatives of the weighted sum of its results.
+    """``(its arguments, weights, totals)`` gives the derivatives of its results' weighted sum.
 
-    Those are by the state, and then by some elements of its third argument.
+    Those are by the state, and then by some elements of its third argument. The latter are added
+    to those in the same places of ``totals``.
     """
-    _, y, inputs, *_, weights = ir.params(sizes := (*function.sizes, function.n_results))
-    return Function.of(
-        sizes, adjoints(function.graph(), weights, [*y, *(inputs[i] for i in columns)])
-    )
+    n = function.sizes[1]
+    sizes = *function.sizes, function.n_results, n + len(columns)
+    _, y, inputs, *_, weights, totals = ir.params(sizes)
+    rows = adjoints(function.graph(), weights, [*y, *(inputs[i] for i in columns)])
+    return Function.of(sizes, [*rows[:n], *map(operator.add, totals[n:], rows[n:])])
 
 
 class Node:
@@ -44,7 +47,7 @@ class Node:
 
 
 class Recorder:
-    """``by_inputs`` collects vectors whose tails are terms of the derivative by the inputs."""
+    """After the state's rows, ``totals`` has the derivatives by the inputs so far."""
 
     adaptive, sound = False, ir.const(True, ir.BOOL)
 
@@ -53,7 +56,6 @@ class Recorder:
         self.lazy = self
         self.columns, self.n = columns, equations.functions.rhs.n_results
         self.nodes: list[Node] = []
-        self.by_inputs: list[Vector] = []
         self.pullbacks: dict[Function, Function] = {}
 
     def node(self, compute: Callable[[], Vector], backward: Any = None) -> Node:
@@ -67,7 +69,8 @@ class Recorder:
 
         return self.inner.generate(self.n, element)
 
-    def run_backwards(self) -> None:
+    def run_backwards(self, totals: Vector) -> None:
+        self.totals = totals
         for node in reversed(self.nodes):
             if node.terms and node.backward:
                 node.backward(self.adjoint(node))
@@ -119,11 +122,11 @@ class Recorder:
         if function not in self.pullbacks:
             self.pullbacks[function] = pullback(function, self.columns)
         args = self.equations.arguments(t, y.value)
-        return self.equations.evaluate(self.pullbacks[function], *args, *others)
+        return self.equations.evaluate(self.pullbacks[function], *args, *others, self.totals)
 
     def _through(self, function: Any, t: Value, y: Node, *others: Vector) -> None:
-        self.by_inputs.append(pulled := self._pull(function, t, y, *others))
-        y.terms.append((1.0, pulled))
+        self.totals = self._pull(function, t, y, *others)
+        y.terms.append((1.0, self.totals))
 
     def slope(self, t: Value, y: Node) -> Node:
         equations = self.equations

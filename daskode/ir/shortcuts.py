@@ -14,10 +14,10 @@ from .function import Function
 from .operations import COMPARISONS, LIBRARY, ROUNDINGS
 from .values import F64, Value, apply, const, dependents, fma, ordered, rewrite, select
 
-# How much of a value must stay as it is: nothing, its sign and its zeros, or every bit.
-_FREE, _SIGN, _EXACT = range(3)
+# What must stay as it is: nothing, the digits of a small value, its sign and zeros, or every bit.
+_FREE, _DIGITS, _SIGN, _EXACT = range(4)
 _ALGEBRAIC = {"pow", "cbrt", "hypot"}
-_EDGE_AT_ONE = {"asin", "acos", "acosh", "atanh", "log1p"}
+_EDGE_AT_ONE = {"asin", "acos", "acosh", "atanh", "log", "log1p"}
 
 
 def _needs(results: Sequence[Value], moving: set[Value]) -> dict[Value, int]:
@@ -32,12 +32,13 @@ def _needs(results: Sequence[Value], moving: set[Value]) -> dict[Value, int]:
         elif op in ("add", "sub", "fma", "dot"):
             steady = [x for x in args if x not in moving]
             cancels = steady and op == "sub" or any(x.op == "const" and x.attr < 0 for x in steady)
-            need = _EXACT if need or cancels else _FREE
-        elif op in ("sqrt", "log", "pow", "copysign"):
-            guarded = args[0].op in ("abs", "max")
-            need = max(need * (op != "log"), _FREE if guarded else _SIGN)
+            need = _EXACT if need >= _SIGN or cancels else need
+        elif op in ("sqrt", "pow", "copysign"):
+            need = max(need, _DIGITS if args[0].op in ("abs", "max") else _SIGN)
+        elif op == "atan2" or op == "div" and args[1] in moving:  # as in sin(d) / d
+            need = max(need, _DIGITS)
         elif op in LIBRARY - _ALGEBRAIC:  # which is not exact anyway
-            need = _FREE
+            need = min(need, _DIGITS)
         for arg in args:
             needs[arg] = max(needs[arg], need)
     return needs
