@@ -78,6 +78,19 @@ def test_one_row_as_a_condition_and_all_as_an_observable(form):
     assert_allclose(ds.gain, ds.y.values - START, atol=1e-8)
 
 
+def test_a_gradient_reads_no_other_numbers():
+    gaps, spoiled = np.array([1, 2, 3, np.nan] * 20), np.r_[A[:5], [A[5] * np.nan], A[6:]]
+
+    def model(t, y, k=1.0):
+        first, factor, unused = A @ y, gaps[int(t)], spoiled @ y
+        unused[5] = 0
+        return 0.1 * k * first * factor + np.tanh(A.T @ y) + 0.1 * unused - y
+
+    problem = dk.ODEProblem(model, (0, 2), START)
+    assert np.isfinite(dk.gradient(problem, None, lambda t, y: y[0], ["k"]).grad).all()
+    assert_modes_agree(problem, None, lambda t, y: y[0], ["k"])
+
+
 def test_too_large_a_matrix_is_refused():
     big = np.ones((1001, 1001))
     with pytest.raises(dk.ModelError, match="at most 1,000,000 entries"):

@@ -24,7 +24,7 @@ def count(function, op):
 def test_only_steady_divisors_become_factors():
     _, (x, y), (k,) = ir.params(sizes := (1, 2, 1))
     function = Function.of(sizes, [x / k + y / 3, x / y])
-    _, rest = (short := reciprocals(function, 2)).split(2)
+    _, rest = (short := reciprocals(function, of_inputs=True)).split(2)
     assert count(rest, "div") == 1
     points = np.random.default_rng(0).uniform(1, 2, (3, 100))
     assert_allclose(*(evaluate(f, points[:2], points[2:]) for f in (short, function)), rtol=5e-16)
@@ -47,6 +47,12 @@ def test_an_exact_equilibrium_stays_one(model):
     problem = dk.ODEProblem(model, (0, 50), {"x": 1})
     found = dk.Solver(problem, ["k", "x_init"])(k=AWKWARD, x_init=AWKWARD)
     assert_array_equal(found["x"], AWKWARD)
+
+
+def test_float32_divides_by_what_has_no_reciprocal():
+    problem = dk.ODEProblem(lambda t, y, k: [-y[0], 1 / (1 + y[0] ** 4 / k**4)], (0, 1), [2e-10, 0])
+    found = dk.solve(problem, dk.grid(k=[2e-10]), dtype="float32").y[0, 1]
+    assert_allclose(found, np.log((np.e**4 + 1) / 2) / 4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("exponent", [None, 2.1, -0.3, 7.0, 6.0])

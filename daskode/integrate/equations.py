@@ -31,12 +31,13 @@ _INLINED_COST = 2500
 _COPIED_COST, _COST_A_RESULT = 370, 5
 
 
-def _shortened_together(drift: Any, diffusion: Any) -> tuple[Any, Any]:
-    """So that they still share their rates. Noise hides even what this costs float32."""
+def _shortened_together(drift: Any, diffusion: Any, double: bool) -> tuple[Any, Any]:
+    """So that they still share their rates. Noise hides what quick powers cost float32."""
     if not (isinstance(drift, Function) and isinstance(diffusion, Function)):
         return drift, diffusion
     both = Function.of(drift.sizes, drift.graph() + diffusion.graph())
-    rows, n = quick_math(reciprocals(share_exponentials(both), 2), True).graph(), drift.n_results
+    both = reciprocals(share_exponentials(both) if double else both, double)
+    rows, n = quick_math(both, powers=True).graph(), drift.n_results
     return Function.of(drift.sizes, rows[:n]), Function.of(drift.sizes, rows[n:])
 
 
@@ -53,15 +54,14 @@ class Functions:
         self.copied_cost = _COPIED_COST if lanes > 1 else _INLINED_COST
         self.n_base, self.base_mass = model.n_base, model.base_mass
         self.prepare = self.prepare_diffusion = self.push = None
-        # float32 has no digits to spare.
-        self.quick = functools.cache(functools.partial(quick_math, powers=member.real == ir.F64))
+        double = member.real == ir.F64  # float32 has no digits to spare
+        self.quick = functools.cache(functools.partial(quick_math, powers=double))
         if model.noise:
             self.push = pusher(model.noise, model.mass, model.n_states)
-            self.rhs, self.diffusion = _shortened_together(model.rhs, model.noise.function)
+            self.rhs, self.diffusion = _shortened_together(model.rhs, model.noise.function, double)
             self.quick = functools.cache(lambda function: function)
         elif isinstance(self.rhs, Function):
-            rhs = share_exponentials(self.rhs) if member.real == ir.F64 else self.rhs
-            self.rhs = reciprocals(rhs, 2)
+            self.rhs = reciprocals(share_exponentials(self.rhs) if double else self.rhs, double)
         if isinstance(self.rhs, Function):
             self.prepare, self.rhs = self.rhs.split(2)
         if isinstance(self.diffusion, Function):

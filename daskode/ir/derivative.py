@@ -13,7 +13,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from functools import reduce
 
 from .operations import ROUNDINGS
-from .products import by_matrix, dot, evenly_spaced
+from .products import Row, by_product, dot, evenly_spaced
 from .values import F32, F64, Operand, Value, apply, const, is_finite, ordered, select
 
 
@@ -119,9 +119,8 @@ def rounding(results: Sequence[Value], variables: Sequence[Value]) -> list[Value
     errors = {variable: abs(variable) for variable in variables}
     for value in ordered(results, errors.copy()):
         if value.op == "dot":
-            first, stride = value.attr
             terms = [(j, errors[x]) for j, x in enumerate(value.args) if x in errors]
-            errors[value] = sum((abs(dot(first, stride, {j: x})) for j, x in terms), abs(value))
+            errors[value] = sum((abs(dot(value.attr, {j: x})) for j, x in terms), abs(value))
         elif _is_smooth(value) and any(arg in errors for arg in value.args):
             inner = [{i: errors[arg]} if arg in errors else {} for i, arg in enumerate(value.args)]
             errors[value] = sum(map(abs, _chain(value, inner).values()), abs(value))
@@ -144,8 +143,7 @@ def gradients(results: Sequence[Value], seeds: dict[Value, Gradient]) -> list[Gr
     for value in ordered(results):
         if value.op == "dot":
             if by_variable := columns(value.args):
-                first, stride = value.attr
-                known[value] = {i: dot(first, stride, terms) for i, terms in by_variable.items()}
+                known[value] = {i: dot(value.attr, terms) for i, terms in by_variable.items()}
         elif value.type in (F32, F64) and any(arg in known for arg in value.args):
             if gradient := _chain(value, [known.get(arg, {}) for arg in value.args]):
                 known[value] = gradient
@@ -184,7 +182,7 @@ def adjoints(
     for value in values:
         if _is_smooth(value) and not moving.isdisjoint(value.args):
             moving.add(value)
-    matrices = by_matrix(values)
+    products = {rows[0]: rows for rows in by_product(values)}
     totals: dict[Value, Value] = {}
     optional: set[Value] = set()  # those that may be NaN or infinite where their total is zero
 
@@ -197,12 +195,12 @@ def adjoints(
     for value in reversed(values):
         if value.op == "dot":
             # The first row in order is the last to be reached, and then all have their totals.
-            rows = matrices[value.args, value.attr[1]]
-            if value is rows[0] and (used := {x.attr[0]: totals[x] for x in rows if x in totals}):
+            rows, (matrix, _, stride) = products.get(value, []), value.attr
+            if used := {x.attr.first: totals[x] for x in rows if x in totals}:
                 starts = evenly_spaced([*used])
                 terms = {starts.index(start): total for start, total in used.items()}
                 for j, arg in enumerate(value.args):
-                    add(arg, dot(starts.start + j * value.attr[1], starts.step, terms))
+                    add(arg, dot(Row(matrix, starts.start + j * stride, starts.step), terms))
                 optional.update(value.args * (not optional.isdisjoint(rows)))
             continue
         if value not in totals or not value.args:

@@ -54,7 +54,7 @@ def _compute(op: str, type: str, args: Any, attr: Any, buffers: Mapping[str, Any
         return buffers[attr][args[0]]
     if op == "dot":
         vector = _stacked(args) if isinstance(args, list) else args
-        return buffers["tables"][attr[0] :: attr[1]][: len(args)] @ vector
+        return buffers["tables"][attr.first :: attr.stride][: len(args)] @ vector
     return evaluate(op, type, args)
 
 

@@ -1,6 +1,6 @@
 """Products of a large constant matrix and a vector, which run as loops over the buffer ``tables``.
 
-Each row is a value ``dot(*vector)``. Its attribute is ``(first, stride)``: where its weights lie.
+Each row is a value ``dot(*vector)``. Its attribute is a ``Row``.
 """
 
 from __future__ import annotations
@@ -20,26 +20,39 @@ _ROWS_AT_ONCE = 6  # whose sums stay in registers, and hide one another's latenc
 _FEW_TERMS = 4
 
 
-def dot(first: int, stride: int, terms: Mapping[int, Value]) -> Value:
-    """``Σ tables[first + j stride] terms[j]``."""
+class Row(NamedTuple):
+    """Weights that lie ``stride`` apart from ``first`` on, in the matrix that starts at ``matrix``.
+
+    All of that matrix must be finite, as rows that are not wanted may be multiplied by zero.
+    """
+
+    matrix: int
+    first: int
+    stride: int
+
+
+def dot(row: Row, terms: Mapping[int, Value]) -> Value:
+    """The sum of each term times the weight at its position."""
     type, count = next(iter(terms.values())).type, max(terms) + 1
     if len(terms) <= max(_FEW_TERMS, count // 8):
-        return written_out(first, stride, terms.items(), type)
+        return written_out(row, terms.items(), type)
     vector = map(terms.get, range(count), itertools.repeat(const(0, type)))
-    return node("dot", type, tuple(vector), (first, stride))
+    return node("dot", type, tuple(vector), row)
 
 
-def written_out(first: int, stride: int, terms: Iterable[tuple[int, Value]], type: str) -> Value:
-    return sum((load("tables", type, first + j * stride) * x for j, x in terms), const(0, type))
+def written_out(row: Row, terms: Iterable[tuple[int, Value]], type: str) -> Value:
+    products = (load("tables", type, row.first + j * row.stride) * x for j, x in terms)
+    return sum(products, const(0, type))
 
 
-def by_matrix(values: Iterable[Value]) -> dict[tuple[tuple[Value, ...], int], list[Value]]:
-    """The rows among some values, by their vector and their stride."""
-    matrices: dict[tuple[tuple[Value, ...], int], list[Value]] = {}
+def by_product(values: Iterable[Value]) -> list[list[Value]]:
+    """The rows among some values, together with the others of their matrix and their vector."""
+    products: dict[object, list[Value]] = {}
     for value in values:
         if value.op == "dot":
-            matrices.setdefault((value.args, value.attr[1]), []).append(value)
-    return matrices
+            key = value.args, value.attr.matrix, value.attr.stride
+            products.setdefault(key, []).append(value)
+    return list(products.values())
 
 
 def evenly_spaced(starts: Sequence[int]) -> range:
@@ -97,17 +110,17 @@ def separate(function: Function) -> tuple[list[tuple[Function, list[Product]]], 
         return Function.of(sizes, [new[value] for value in outputs])
 
     for depth in range(1, max(depths.values()) + 1):
-        matrices = by_matrix(value for value in depths if depths[value] == depth)
         vectors: list[Value] = []
         products: list[Product] = []
         found: dict[Value, Value] = {}
-        for (vector, stride), rows in matrices.items():
+        for rows in by_product(value for value in depths if depths[value] == depth):
+            vector, stride = rows[0].args, rows[0].attr.stride
             source = range(len(vectors), len(vectors) + len(vector))
-            starts = evenly_spaced([x.attr[0] for x in rows])
+            starts = evenly_spaced([x.attr.first for x in rows])
             target = products[-1].end if products else 0
             products.append(Product(starts, stride, source, target))
             vectors += vector
-            found |= {x: param(len(sizes) + 1, target + starts.index(x.attr[0])) for x in rows}
+            found |= {x: param(len(sizes) + 1, target + starts.index(x.attr.first)) for x in rows}
         stages.append((giving(vectors), products))
         stored |= {x: param(len(sizes), i) for i, x in enumerate(vectors) if x.args} | found
         sizes += len(vectors), products[-1].end

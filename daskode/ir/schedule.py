@@ -25,7 +25,7 @@ def fuse(roots: Sequence[Value]) -> dict[Value, Value]:
 
     def rule(value: Value, args: list[Value]) -> Value | None:
         if value.op == "dot":  # a lone row, as in the condition of an event
-            row = written_out(value.attr[0], value.attr[1], enumerate(args), value.type)
+            row = written_out(value.attr, enumerate(args), value.type)
             return fuse([row])[row]
         if value.op not in ("add", "sub") or value.type not in (F32, F64):
             return None

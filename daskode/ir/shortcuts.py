@@ -44,18 +44,23 @@ def _needs(results: Sequence[Value], moving: set[Value]) -> dict[Value, int]:
     return needs
 
 
-def reciprocals(function: Function, n_changing: int) -> Function:
-    """Multiply in place of dividing by what the first ``n_changing`` arguments do not change."""
+def reciprocals(function: Function, of_inputs: bool) -> Function:
+    """Multiply in place of dividing by constants, in a function of ``([t], y, ...)``.
+
+    Those ``of_inputs`` are safe in float64 only. In float32 one such as ``1 / K**4`` may overflow.
+    """
     if not function.uses("div"):
         return function
     results = function.graph()
-    moving = dependents(ordered(results), range(n_changing))
+    moving = dependents(ordered(results), range(2))
     needs = _needs(results, moving)
 
     def rule(value: Value, args: list[Value]) -> Value | None:
         if value.op != "div" or value not in moving or needs[value] == _EXACT:
             return None
-        return None if value.args[1] in moving else args[0] * (1 / args[1])
+        divisor = value.args[1]
+        safe = 1e-30 < abs(divisor.attr) < 1e30 if divisor.op == "const" else of_inputs
+        return args[0] * (1 / args[1]) if safe and divisor not in moving else None
 
     new = rewrite(results, rule)
     return Function.of(function.sizes, [new[value] for value in results])

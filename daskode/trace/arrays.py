@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Value
-from ..ir.products import dot
+from ..ir.products import Row, dot
 from .elementwise import scalar, simple
 from .heap import objects
 from .symbols import (
@@ -163,7 +163,7 @@ def _is_dense_product(a: np.ndarray, b: np.ndarray) -> bool:
     """Whether a matrix is better read by a loop than written into the code, and meets the state."""
     if a.dtype.kind == "c" or a.shape[1] != len(b) or not b.size or any(map(is_complex, b.flat)):
         return False
-    if np.count_nonzero(a) < max(_LOOPED_ENTRIES, a.size // 8):
+    if np.count_nonzero(a) < max(_LOOPED_ENTRIES, a.size // 8) or not np.isfinite(a).all():
         return False
     return bool(ir.dependents(ir.ordered(map(real, b.flat)), [1]))
 
@@ -176,7 +176,8 @@ def _dense_product(a: np.ndarray, vector: np.ndarray) -> np.ndarray:
         )
     first = active.get().library.tables.add(np.array(a, float, order="C"), source=False)
     terms = dict(enumerate(map(real, vector)))
-    return objects([Symbol(dot(first + i * len(terms), 1, terms)) for i in range(len(a))])
+    rows = [Row(first, first + i * len(terms), 1) for i in range(len(a))]
+    return objects([Symbol(dot(row, terms)) for row in rows])
 
 
 def _weight_and_factor(value: Value) -> tuple[float, Value]:
