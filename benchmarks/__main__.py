@@ -41,7 +41,7 @@ def main():
     from .workloads import WORKLOADS
 
     if args.list:
-        print("\n".join(f"{name:22}{work.title}" for name, work in WORKLOADS.items()))
+        print("\n".join(f"{name:27}{work.title}" for name, work in WORKLOADS.items()))
         return
     if args.page:
         return write_page(WORKLOADS)

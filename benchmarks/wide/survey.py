@@ -23,6 +23,7 @@ class BestPeers:
         for work in self.comparisons:
             run = Run(work, config)
             line = min(run.lines(work.rows[0]), key=_ratio)
+            line.pop("First call s", None)  # The features' table has it, and shares the kernels.
             rows.append({"Model": work.title, "States": str(len(work.model.y0))} | line)
             notes += [f"{work.title}: {note}" for note in run.notes]
         return paragraphs("Times are for a member.", table(rows), bullets(notes))
@@ -39,13 +40,16 @@ def _seconds_a_member(call, model, config):
     def solve(members):
         return lambda: call.solve(model, members, threads=1, device=config.device)
 
+    def again(members):
+        """At any size, a member that is the first to be stiff may compile a second kernel."""
+        seconds = clock(solve(members))
+        return seconds if seconds < least else min(seconds, clock(solve(members)))
+
     first, members = clock(solve(1)), 8
-    solve(members)()  # Stiff members may need a second kernel.
-    fixed = medians({1: solve(1)}, 1)[1]
-    while (seconds := clock(solve(members))) < 2 * (config.seconds + fixed):
-        members *= 2 ** max(1, min(4, int(math.log2(3 * (config.seconds + fixed) / seconds))))
-    if seconds < 0.3:
-        seconds = sorted([seconds, clock(solve(members)), clock(solve(members))])[1]
+    fixed = medians({1: solve(1)}, 3 if first < 0.3 else 1)[1]
+    least = 2 * (config.seconds + fixed)
+    while (seconds := again(members)) < least:
+        members *= 2 ** max(1, min(4, int(math.log2(1.5 * least / seconds))))
     return (seconds - fixed) / (members - 1), fixed, first
 
 
